@@ -1,0 +1,1 @@
+"""The schema, queries and migrations of the history database."""

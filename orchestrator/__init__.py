@@ -1,0 +1,1 @@
+"""Benchmark a model on each of your devices."""

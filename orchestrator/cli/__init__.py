@@ -1,0 +1,1 @@
+"""The `orch` command: each file parses, calls the API and prints."""

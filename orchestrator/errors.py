@@ -1,0 +1,33 @@
+"""Errors that reach the user as one line, naming the cause and the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OrchError(Exception):
+    """Base of every error that orch raises on purpose. `exit_status` is what the CLI exits with."""
+
+    exit_status = 1
+
+
+class InputError(OrchError):
+    """Bad usage, config or input."""
+
+    exit_status = 2
+
+
+class BuildError(OrchError):
+    """A workload cannot be compiled for a target. It fails the runs that need it, and no others."""
+
+
+class NoAnswerError(OrchError):
+    """A device was unreachable, the queue timed out, or nothing could be compared."""
+
+    exit_status = 4
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """' (did you mean "x"?)' when `word` is close to a known one, else ''."""
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
+    return f' (did you mean "{by_lower[close[0]]}"?)' if close else ""

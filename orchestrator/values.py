@@ -1,0 +1,251 @@
+"""The values that pass between stages.
+
+spec → Model → Workload → Artifact → lease → rounds → Run → database → table, JSON
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+Status = Literal["queued", "running", "ok", "wrong", "failed", "cancelled"]
+JobStatus = Literal["running", "done", "cancelled", "interrupted"]
+Origin = Literal["tuned", "ruled", "unscheduled"]
+Verdict = Literal["faster", "slower", "same", "inconclusive"]
+
+
+def fingerprint(*parts: object) -> str:
+    """A SHA-256 of JSON-like values that does not depend on the order of their keys."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A file known by its content."""
+
+    path: Path
+    sha256: str
+    size: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Blob":
+        with path.open("rb") as file:
+            return cls(path, hashlib.file_digest(file, "sha256").hexdigest(), file.tell())
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Model:
+    """A graph with weights. Retraining changes `weights_hash` and leaves `graph_hash`."""
+
+    name: str
+    source: str  # a built-in's name, or an absolute path
+    graph_hash: str
+    weights_hash: str
+    parameters: int
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A model with fixed input shapes and a precision."""
+
+    model: Model
+    batch: int
+    precision: str
+    inputs: tuple[TensorSpec, ...]  # in the graph's order, under the user's names
+    inputs_hash: str  # of the input values
+
+
+@dataclass(frozen=True)
+class WorkloadFiles:
+    """What it takes to build and run a workload."""
+
+    graph: Blob  # self-contained ONNX with static input shapes, and no weights among its inputs
+    feed: Blob  # .npz of input values, as arr_0, arr_1, ... in the order of `Workload.inputs`
+
+
+@dataclass(frozen=True)
+class Target:
+    """What TVM compiles for. Equal targets share an artifact, whatever their thread counts."""
+
+    spec: str  # canonical JSON, as `tvm.target.Target` takes it
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One compiled function of an artifact."""
+
+    name: str  # its symbol in the library
+    origin: Origin
+    operators: tuple[str, ...]  # the ONNX operators fused into it
+    shapes: str  # for people
+    calls: int  # per inference
+    flops: int  # per call
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """The exported library for one workload and target."""
+
+    key: str  # covers weights, shapes, precision, target, schedule, TVM's version and our compiler code
+    sha256: str
+    size: int
+    target: Target
+    kernels: tuple[Kernel, ...]
+    build_seconds: float
+    cached: bool  # this job did not have to build it
+
+
+@dataclass(frozen=True)
+class Worker:
+    """Where a run was measured. A fact that the worker cannot report is absent."""
+
+    id: str  # the physical device: its host, and its cores or its GPU
+    host: str | None = None
+    threads: int | None = None
+    hardware: Mapping[str, Any] = field(default_factory=dict)  # cpu, arch, cores, memory_bytes, ...
+    software: Mapping[str, Any] = field(default_factory=dict)  # os, python, tvm, onnxruntime, ...
+
+
+@dataclass(frozen=True)
+class Phases:
+    """Times that are kept apart from compute, in milliseconds. None: it could not be measured."""
+
+    load: float | None = None
+    first_run: float | None = None
+    copy_in: float | None = None
+    copy_out: float | None = None
+    end_to_end: float | None = None
+
+
+@dataclass(frozen=True)
+class Round:
+    """One fresh process that loaded the model, warmed up and took samples."""
+
+    samples_ms: tuple[float, ...]  # each the time of one inference on a whole batch
+    calls_per_sample: int  # above 1 only when one call is too short for the clock; a sample is then a mean
+    phases_ms: Phases
+    started_s: float  # since the run's first round began
+    telemetry: Mapping[str, Any] = field(default_factory=dict)  # peak_memory_bytes, other_cpu_share, ...
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Milliseconds per batch. The 95% interval belongs to the median."""
+
+    median: float
+    ci_low: float
+    ci_high: float
+    mean: float
+    std: float
+    min: float
+    max: float
+    p90: float
+    p95: float
+    p99: float
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The summary of a run's rounds."""
+
+    latency_ms: Latency
+    phases_ms: Phases  # medians across rounds
+    round_medians_ms: tuple[float, ...]
+    samples: int
+    outliers: int  # flagged, never dropped
+    stopped: Literal["precise", "budget"]
+    telemetry: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Check:
+    """A run's outputs against the reference."""
+
+    status: Literal["passed", "failed", "skipped"]
+    max_abs_error: float | None = None
+    tolerance: float | None = None
+    reference: str | None = None  # such as "onnxruntime 1.32.0"
+    reason: str | None = None  # why it failed or was skipped
+
+
+@dataclass(frozen=True)
+class RunWarning:
+    code: str  # stable
+    message: str  # names the fix
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One place in a job's matrix."""
+
+    workload: Workload
+    device: str
+    runtime: str
+    schedule: str | None  # None for a baseline
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of a cell."""
+
+    status: Status
+    error: str | None = None
+    error_code: str | None = None  # stable: build, crash, timeout, unreachable, queue_timeout, ...
+    measurement: Measurement | None = None
+    rounds: tuple[Round, ...] = ()  # the raw samples; listings leave them out
+    check: Check = Check("skipped", reason="the run gave no outputs")
+    artifact: Artifact | None = None  # None for a baseline
+    uploaded_bytes: int = 0
+    worker: Worker | None = None
+    warnings: tuple[RunWarning, ...] = ()
+    queue_seconds: float = 0.0
+    attempts: int = 0  # leases that it took
+
+
+@dataclass(frozen=True)
+class Job:
+    """One `orch submit`."""
+
+    id: int
+    status: JobStatus
+    user: str
+    host: str
+    command: str
+    request: Mapping[str, Any]  # every option, as JSON
+    created_at: datetime  # UTC, as all times here
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """A cell of a job, with its outcome, as stored."""
+
+    id: int
+    job: int
+    cell: Cell
+    outcome: Outcome
+    tags: Mapping[str, str]
+    user: str
+    command: str
+    created_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """B's latency over A's, with its 95% interval. The verdict speaks of B."""
+
+    ratio: float
+    ci_low: float
+    ci_high: float
+    verdict: Verdict

@@ -1,0 +1,1 @@
+"""What runs on a device. Needs only the runtime half of TVM, numpy and psutil."""

@@ -1,0 +1,24 @@
+"""Pure functions on samples. docs/statistics.md explains the method."""
+
+from .interval import MIN_ROUNDS, PRECISION, Interval, median_interval, stop_reason
+from .ratio import Allowance, Ratio, job_allowance, ratio, verdict
+from .summary import Summary, describe, round_medians
+from .trend import drift, warming
+
+__all__ = [
+    "MIN_ROUNDS",
+    "PRECISION",
+    "Allowance",
+    "Interval",
+    "Ratio",
+    "Summary",
+    "describe",
+    "drift",
+    "job_allowance",
+    "median_interval",
+    "ratio",
+    "round_medians",
+    "stop_reason",
+    "verdict",
+    "warming",
+]

@@ -1,0 +1,99 @@
+"""One run's latency over another's, with an interval and a verdict. The work is done on logarithms."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from .interval import CONFIDENCE, MIN_ROUNDS, checked
+
+Verdict = Literal["faster", "slower", "same", "inconclusive"]
+
+DIFFERENT_BEYOND = 0.02
+SAME_WITHIN = 0.05
+
+# Until history says otherwise, a run's median is taken to vary by 2.5% from job to job. That guess weighs
+# as much as three observed repeats.
+_PRIOR_DEVIATION = 0.025
+_PRIOR_WEIGHT = 3
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """B's latency over A's. The verdict speaks of B."""
+
+    ratio: float
+    ci_low: float
+    ci_high: float
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """A variance of log latency, with the degrees of freedom of its estimate."""
+
+    variance: float
+    freedom: float
+
+
+def job_allowance(repeats: Iterable[Sequence[float]] = ()) -> Allowance:
+    """How much a run's median varies from job to job: the prior, pooled with history.
+
+    Each of `repeats` holds the medians, one per job, of one artifact on one worker.
+    """
+    squares, freedom = _PRIOR_WEIGHT * _PRIOR_DEVIATION**2, _PRIOR_WEIGHT
+    for medians in repeats:
+        if len(medians) > 1:
+            squares += statistics.variance(map(math.log, checked(medians))) * (len(medians) - 1)
+            freedom += len(medians) - 1
+    return Allowance(squares / freedom, freedom)
+
+
+def ratio(
+    a: Sequence[float], b: Sequence[float], allowance: Allowance | None, confidence: float = CONFIDENCE
+) -> Ratio:
+    """Compare two runs by their rounds' medians. `allowance` is None only if the rounds were interleaved."""
+    from scipy.special import stdtrit
+
+    a, b = checked(a), checked(b)
+    if min(len(a), len(b)) < 2:
+        raise ValueError("a ratio needs at least two rounds on each side")
+    (center_a, error_a), (center_b, error_b) = _trimmed_mean(a), _trimmed_mean(b)
+    errors = [error_a, error_b]
+    if allowance:
+        errors.append(Allowance(2 * allowance.variance, allowance.freedom))
+    variance = sum(error.variance for error in errors)
+    reach = 0.0
+    if variance > 0:
+        freedom = 1 / sum((error.variance / variance) ** 2 / error.freedom for error in errors)  # Welch
+        reach = float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(variance)
+    value = statistics.median(b) / statistics.median(a)
+    low = min(value, math.exp(center_b - center_a - reach))
+    high = max(value, math.exp(center_b - center_a + reach))
+    return Ratio(value, low, high, verdict(low, high))
+
+
+def verdict(low: float, high: float) -> Verdict:
+    """What an interval of B over A says of B. Swapping A and B swaps only `faster` and `slower`."""
+    if low > 1 / (1 - DIFFERENT_BEYOND):
+        return "slower"
+    if high < 1 - DIFFERENT_BEYOND:
+        return "faster"
+    if low >= 1 / (1 + SAME_WITHIN) and high <= 1 + SAME_WITHIN:
+        return "same"
+    return "inconclusive"
+
+
+def _trimmed_mean(times: Sequence[float]) -> tuple[float, Allowance]:
+    """The mean of the central log times, with Yuen's estimate of its variance.
+
+    At five rounds a median is too coarse to find a 5% change, so all are used. With more rounds a growing
+    share is trimmed, which sheds disturbed rounds and brings the mean to the median.
+    """
+    logs, n = sorted(map(math.log, times)), len(times)
+    cut = max(0, int(n - max(MIN_ROUNDS, 2 * math.sqrt(n) - 1)) // 2)
+    kept = logs[cut : n - cut]
+    winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+    variance = statistics.variance(winsorized) * (n - 1) / (len(kept) * (len(kept) - 1))
+    return statistics.fmean(kept), Allowance(variance, len(kept) - 1)

@@ -1,0 +1,45 @@
+"""Telling whether the process behind a job is still there."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+_CLOCK_SLACK_S = 1.5
+
+
+def this_process() -> dict[str, Any]:
+    return {
+        "pid": os.getpid(),
+        "started": psutil.Process().create_time(),
+        "booted": psutil.boot_time(),
+        "namespace": _pid_namespace(),
+    }
+
+
+def is_gone(controller: Mapping[str, Any]) -> bool:
+    """Whether a process of this host has ended. When that cannot be known, it has not."""
+    if controller["namespace"] != _pid_namespace():  # another container, under the same host name
+        return False
+    try:
+        process = psutil.Process(controller["pid"])
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return True
+        shift = process.create_time() - controller["started"]
+    except psutil.NoSuchProcess:
+        return True
+    except psutil.AccessDenied:
+        return False
+    # Another start time means that the pid was reused, unless the clock was set: on Linux that moves
+    # every start time along with the boot time.
+    clock_shift = psutil.boot_time() - controller["booted"]
+    return bool(min(abs(shift), abs(shift - clock_shift)) > _CLOCK_SLACK_S)
+
+
+def _pid_namespace() -> str | None:
+    try:
+        return str(Path("/proc/self/ns/pid").readlink())
+    except OSError:  # not Linux
+        return None

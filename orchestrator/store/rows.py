@@ -1,0 +1,191 @@
+"""Values to rows, and back."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from orch_db.queries import Row, RunRows
+from orch_db.schema import LATENCY, PHASES
+from orch_db.types import plain
+from orchestrator.values import (
+    Artifact,
+    Cell,
+    Check,
+    Job,
+    Kernel,
+    Latency,
+    Measurement,
+    Model,
+    Outcome,
+    Phases,
+    Round,
+    Run,
+    RunWarning,
+    Target,
+    TensorSpec,
+    Worker,
+    Workload,
+    fingerprint,
+)
+
+_CHECK = ("status", "max_abs_error", "tolerance", "reference", "reason")
+
+
+def workload_row(workload: Workload) -> dict[str, Any]:
+    row = asdict(workload)
+    model = row.pop("model")
+    return {"model": model.pop("name"), **model, **row}
+
+
+def cell_row(cell: Cell) -> dict[str, Any]:
+    place = {"device": cell.device, "runtime": cell.runtime, "schedule": cell.schedule}
+    return {"model": cell.workload.model.name, "cell_key": _key(_work(cell.workload), place), **place}
+
+
+def repeat_key(cell: Cell, outcome: Outcome) -> str | None:
+    """Equal for runs whose times should differ only by what the machine did in between."""
+    worker = outcome.worker
+    if outcome.status != "ok" or not outcome.measurement or not worker:
+        return None
+    code = outcome.artifact.key if outcome.artifact else cell.workload.model.weights_hash
+    return _key(_work(cell.workload), cell.runtime, code, worker.id, worker.threads, worker.software)
+
+
+def artifact_row(artifact: Artifact) -> dict[str, Any]:
+    return {
+        "key": artifact.key,
+        "sha256": artifact.sha256,
+        "size": artifact.size,
+        "target": artifact.target.spec,
+        "kernels": [asdict(kernel) for kernel in artifact.kernels],
+    }
+
+
+def worker_row(worker: Worker) -> dict[str, Any]:
+    return dict(vars(worker))
+
+
+def outcome_row(outcome: Outcome) -> dict[str, Any]:
+    row = {
+        "status": outcome.status,
+        "error": outcome.error,
+        "error_code": outcome.error_code,
+        **{f"check_{name}": getattr(outcome.check, name) for name in _CHECK},
+        "uploaded_bytes": int(outcome.uploaded_bytes),
+        "warnings": [asdict(warning) for warning in outcome.warnings],
+        "queue_seconds": outcome.queue_seconds,
+        "attempts": outcome.attempts,
+    }
+    if artifact := outcome.artifact:
+        row |= {"build_seconds": artifact.build_seconds, "cached": artifact.cached}
+    if measurement := outcome.measurement:
+        row |= {
+            **_in_ms(measurement.latency_ms),
+            **_in_ms(measurement.phases_ms),
+            "round_medians_ms": measurement.round_medians_ms,
+            "samples": int(measurement.samples),
+            "outliers": int(measurement.outliers),
+            "stopped": measurement.stopped,
+            "telemetry": measurement.telemetry,
+        }
+    return row
+
+
+def round_row(round_: Round) -> dict[str, Any]:
+    return {
+        "samples_ms": round_.samples_ms,
+        "calls_per_sample": int(round_.calls_per_sample),
+        **_in_ms(round_.phases_ms),
+        "started_s": round_.started_s,
+        "telemetry": round_.telemetry,
+    }
+
+
+def job_from(row: Row) -> Job:
+    names = ("id", "status", "host", "command", "request", "created_at", "ended_at")
+    return Job(user=row["username"], **{name: row[name] for name in names})
+
+
+def run_from(rows: RunRows, rounds: Sequence[Row] = ()) -> Run:
+    run = rows.run
+    outcome = Outcome(
+        status=run["status"],
+        error=run["error"],
+        error_code=run["error_code"],
+        measurement=_measurement(run) if run["stopped"] else None,
+        rounds=tuple(map(_round, rounds)),
+        check=Check(**{name: run[f"check_{name}"] for name in _CHECK}),
+        artifact=_artifact(rows.artifact, run) if rows.artifact else None,
+        uploaded_bytes=run["uploaded_bytes"],
+        worker=_worker(rows.worker) if rows.worker else None,
+        warnings=tuple(RunWarning(**warning) for warning in run["warnings"]),
+        queue_seconds=run["queue_seconds"],
+        attempts=run["attempts"],
+    )
+    return Run(
+        id=run["id"],
+        job=run["job_id"],
+        cell=Cell(_workload(rows.workload), run["device"], run["runtime"], run["schedule"]),
+        outcome=outcome,
+        tags=rows.tags,
+        user=rows.job["username"],
+        command=rows.job["command"],
+        created_at=run["created_at"],
+        ended_at=run["ended_at"],
+    )
+
+
+def _key(*parts: object) -> str:
+    return fingerprint(plain(parts))[:32]
+
+
+def _work(workload: Workload) -> list[object]:
+    """What a workload computes, whatever its weights."""
+    inputs = [(spec.shape, spec.dtype) for spec in workload.inputs]
+    return [workload.model.graph_hash, workload.batch, workload.precision, inputs]
+
+
+def _in_ms(times: Latency | Phases) -> dict[str, float | None]:
+    return {f"{name}_ms": value for name, value in vars(times).items()}
+
+
+def _phases(row: Row) -> Phases:
+    return Phases(**{name: row[f"{name}_ms"] for name in PHASES})
+
+
+def _workload(row: Row) -> Workload:
+    model = Model(row["model"], row["source"], row["graph_hash"], row["weights_hash"], row["parameters"])
+    inputs = tuple(TensorSpec(spec["name"], tuple(spec["shape"]), spec["dtype"]) for spec in row["inputs"])
+    return Workload(model, row["batch"], row["precision"], inputs, row["inputs_hash"])
+
+
+def _measurement(row: Row) -> Measurement:
+    return Measurement(
+        latency_ms=Latency(**{name: row[f"{name}_ms"] for name in LATENCY}),
+        phases_ms=_phases(row),
+        round_medians_ms=row["round_medians_ms"],
+        samples=row["samples"],
+        outliers=row["outliers"],
+        stopped=row["stopped"],
+        telemetry=row["telemetry"],
+    )
+
+
+def _round(row: Row) -> Round:
+    return Round(row["samples_ms"], row["calls_per_sample"], _phases(row), row["started_s"], row["telemetry"])
+
+
+def _artifact(row: Row, run: Row) -> Artifact:
+    return Artifact(
+        key=row["key"],
+        sha256=row["sha256"],
+        size=row["size"],
+        target=Target(row["target"]),
+        kernels=tuple(Kernel(**{**each, "operators": tuple(each["operators"])}) for each in row["kernels"]),
+        build_seconds=run["build_seconds"],
+        cached=run["cached"],
+    )
+
+
+def _worker(row: Row) -> Worker:
+    return Worker(row["id"], row["host"], row["threads"], row["hardware"], row["software"])

@@ -1,0 +1,29 @@
+"""spec → Model → Workload, with the files that it takes to build and run one.
+
+The names below load on first use, so that importing `catalog` does not import onnx or numpy.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from orchestrator.models.load import load_model
+    from orchestrator.models.shapes import input_names, parse_shapes
+    from orchestrator.models.source import Source
+    from orchestrator.models.workload import original_graph, prepare
+
+__all__ = ["Source", "input_names", "load_model", "original_graph", "parse_shapes", "prepare"]
+_MODULES = {
+    "Source": "source",
+    "input_names": "shapes",
+    "load_model": "load",
+    "original_graph": "workload",
+    "parse_shapes": "shapes",
+    "prepare": "workload",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

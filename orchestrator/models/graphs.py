@@ -1,0 +1,117 @@
+"""Small questions about ONNX graphs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+Shapes = dict[str, tuple[int | None, ...]]  # None: a size that inference could not find
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from all_graphs(inner)
+
+
+def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    for inner in all_graphs(graph):
+        yield from inner.node
+
+
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every stored tensor: initializers and attributes, in subgraphs and functions too."""
+    yield from _tensors(model.graph)
+    for function in model.functions:
+        for node in function.node:
+            yield from _attribute_tensors(node)
+
+
+def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    for node in graph.node:
+        yield from _attribute_tensors(node)
+
+
+def _attribute_tensors(node: NodeProto) -> Iterator[TensorProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("sparse_tensor"):
+            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+        yield from attribute.tensors
+    for inner in subgraphs(node):
+        yield from _tensors(inner)
+
+
+def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
+    return next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), default)
+
+
+def constant_value(node: NodeProto) -> TensorProto | None:
+    """The tensor that a Constant node holds, however it is spelled. None for any other node."""
+    if node.op_type != "Constant" or node.domain or len(node.attribute) != 1:
+        return None
+    held = node.attribute[0]
+    if held.name == "value":
+        return held.t
+    if held.name not in ("value_int", "value_ints", "value_float", "value_floats"):
+        return None
+    kind = TensorProto.INT64 if "int" in held.name else TensorProto.FLOAT
+    value = helper.get_attribute_value(held)
+    if isinstance(value, list):
+        return helper.make_tensor("", kind, [len(value)], value)
+    return helper.make_tensor("", kind, [], [value])
+
+
+def constants(graph: GraphProto) -> dict[str, TensorProto]:
+    found = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if (value := constant_value(node)) is not None:
+            found[node.output[0]] = value
+    return found
+
+
+def numbers(tensor: TensorProto | None) -> list[Any] | None:
+    return None if tensor is None else list(numpy_helper.to_array(tensor).ravel().tolist())
+
+
+def opset(model: ModelProto) -> int:
+    return next(entry.version for entry in model.opset_import if not entry.domain)
+
+
+def infer(model: ModelProto, strict: bool = False) -> ModelProto:
+    """A copy with the shapes that ONNX can work out. Only with `strict` is a contradiction an error."""
+    try:
+        return onnx.shape_inference.infer_shapes(model, strict_mode=strict, data_prop=True)
+    except (
+        onnx.shape_inference.InferenceError,
+        onnx.checker.ValidationError,
+        RuntimeError,
+        ValueError,
+    ) as error:
+        if strict:
+            raise onnx.shape_inference.InferenceError(str(error)) from None
+        return model
+
+
+def known_shapes(inferred: ModelProto) -> Shapes:
+    shapes: Shapes = {}
+    for graph in all_graphs(inferred.graph):
+        for value in (*graph.output, *graph.value_info, *graph.input):
+            if value.type.tensor_type.HasField("shape"):
+                sizes = value.type.tensor_type.shape.dim
+                shapes[value.name] = tuple(d.dim_value if d.HasField("dim_value") else None for d in sizes)
+        shapes.update((tensor.name, tuple(tensor.dims)) for tensor in graph.initializer)
+    return shapes

@@ -1,0 +1,69 @@
+"""From what the user typed to a model's file and its name."""
+
+import os
+import re
+import stat
+from pathlib import Path
+
+from orchestrator.errors import InputError, suggestion
+from orchestrator.models.catalog import BUILT_INS
+from orchestrator.models.text import listed, one_line, quoted
+
+MAX_NAME = 200
+_GENERIC = re.compile(r"models?|net|network|graph|onnx|export(ed)?|out(put)?|saved_model|\d+", re.IGNORECASE)
+_HUB_FOLDER = re.compile(r"models--(?:[^/]+?--)?([^/]+)/snapshots/[0-9a-f]+")
+
+
+def model_file(spec: str) -> Path:
+    """An absolute path. Links are kept, since external data lies beside the link and not its target."""
+    path = Path(os.path.expanduser(spec)).absolute()  # noqa: PTH111 (Path's own raises for an unknown user)
+    if ".." in path.parts:
+        path = path.parent.resolve() / path.name
+    try:
+        mode = path.stat().st_mode if spec.strip() else None
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        mode = None
+    if mode is None:
+        raise _not_found(spec, path)
+    if stat.S_ISDIR(mode):
+        inside = _onnx_files(path) or _onnx_files(path / "onnx")
+        fix = f"give a file in it: {listed(map(str, inside), 3)}" if inside else "give an .onnx file"
+        raise InputError(f"{quoted(spec)} is a folder; {fix}")
+    if not stat.S_ISREG(mode):
+        raise InputError(f"{quoted(spec)} is not a regular file; save the model to a file first")
+    return path
+
+
+def default_name(path: Path) -> str:
+    """The file's stem or, if that says nothing, the nearest folder's name that does."""
+    plain = Path(_HUB_FOLDER.sub(r"\1", path.as_posix()))
+    names = (plain.stem, *(folder.name for folder in plain.parents[:3]))
+    name = next((name for name in names if name.strip() and not _GENERIC.fullmatch(name)), plain.stem)
+    return one_line(name, MAX_NAME - 1) or "model"
+
+
+def checked_name(name: str) -> str:
+    if not name.strip() or len(name) > MAX_NAME or not name.isprintable():
+        raise InputError(f"--name {quoted(name)} is not usable; give 1 to {MAX_NAME} printable characters")
+    return name.strip()
+
+
+def _not_found(spec: str, path: Path) -> InputError:
+    if "://" in spec:
+        return InputError(f"{quoted(spec)} is a web address; download the model and give its path")
+    if "/" in spec or path.suffix:
+        near = suggestion(path.name, (each.name for each in _onnx_files(path.parent)))
+        return InputError(f"no file {quoted(spec)}{near}; check the path, or see the built-ins: orch models")
+    near = suggestion(spec, [*BUILT_INS, *(each.name for each in _onnx_files(Path()))])
+    return InputError(
+        f"no model {quoted(spec)}{near}; give an ONNX file or a built-in: {', '.join(BUILT_INS)}"
+    )
+
+
+def _onnx_files(folder: Path) -> list[Path]:
+    try:
+        return sorted(
+            each for each in folder.iterdir() if each.suffix.lower() == ".onnx" and each.name.isprintable()
+        )
+    except (OSError, ValueError):
+        return []

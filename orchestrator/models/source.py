@@ -1,0 +1,35 @@
+"""A loaded model, whatever its format was."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Shape = tuple[int, ...]
+Dimension = int | str | None  # fixed, dynamic with a name, or dynamic without one
+
+
+@dataclass(frozen=True)
+class Input:
+    """An input as the model declares it."""
+
+    name: str
+    dtype: str
+    dimensions: tuple[Dimension, ...] | None  # None: not even its rank is declared
+    batch_axis: int = 0  # where a batch would be: 1 for a recurrent layer's input, which puts time first
+
+
+@dataclass(frozen=True)
+class Source:
+    """Checked ONNX in the cache; the user's files are not read again. Valid until the cache closes.
+
+    The graph and its large weights are kept apart, so that preparing a workload never loads the weights.
+    """
+
+    name: str
+    key: str  # covers the content of every file of the model, and the code that read them
+    inputs: tuple[Input, ...]
+    opset: int
+    skeleton: Path
+    weights: Path
+    default_sizes: Mapping[str, int] = field(default_factory=dict)  # by dimension name
+    largest_sizes: Mapping[str, int] = field(default_factory=dict)

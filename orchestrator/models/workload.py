@@ -1,0 +1,79 @@
+"""Model → Workload: fix the input shapes, and write the graph and the input values."""
+
+import hashlib
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import astuple
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from orch_worker.cache import Cache
+from orchestrator.models import generate, given, memo, skeleton, static
+from orchestrator.models.shapes import resolve
+from orchestrator.models.source import Shape, Source
+from orchestrator.values import Blob, Model, TensorSpec, Workload, WorkloadFiles
+
+OPSET = 13  # TVM imports some older operators with their newer meaning
+_OLDEST_REFERENCE_OPSET = 7  # ONNX Runtime runs nothing older
+
+
+def prepare(
+    model: Model,
+    source: Source,
+    cache: Cache,
+    *,
+    batch: int | None = None,
+    shapes: Mapping[str, Shape] = MappingProxyType({}),
+    inputs: Path | None = None,
+) -> tuple[Workload, WorkloadFiles]:
+    """`batch` overrides the batch of `shapes` and `inputs`; without any of them it is the model's own, or 1."""
+    arrays = given.read_inputs(inputs, [each.name for each in source.inputs]) if inputs else {}
+    batch, specs, batch_axes = resolve(source, batch, shapes, {name: a.shape for name, a in arrays.items()})
+    graph = _graph(source, cache, specs, OPSET)
+
+    def write_feed(path: Path) -> None:
+        roles = generate.roles(static.static_skeleton(source, specs), specs)
+        _write_arrays(
+            path,
+            (
+                given.fitted(arrays[spec.name], spec, batch_axes[spec.name], role)
+                if arrays
+                else generate.generate(spec, role, place)
+                for place, (spec, role) in enumerate(zip(specs, roles, strict=True))
+            ),
+        )
+
+    contents = [(a.dtype.str, a.shape, hashlib.sha256(a.tobytes()).hexdigest()) for a in arrays.values()]
+    key = memo.key_of("feed", source.key, [astuple(spec) for spec in specs], batch_axes, contents)
+    feed = memo.cached_blob(cache, key, ".npz", write_feed)
+    return Workload(model, batch, "fp32", specs, feed.sha256), WorkloadFiles(graph, feed)
+
+
+def original_graph(source: Source, cache: Cache, workload: Workload) -> Blob | None:
+    """The workload's graph without the opset upgrade, for reference outputs. None if nothing was upgraded."""
+    if source.opset >= OPSET:
+        return None
+    original = _graph(source, cache, workload.inputs, _OLDEST_REFERENCE_OPSET)
+    return None if original.sha256 == _graph(source, cache, workload.inputs, OPSET).sha256 else original
+
+
+def _graph(source: Source, cache: Cache, specs: Sequence[TensorSpec], opset: int) -> Blob:
+    def write(path: Path) -> None:
+        light = static.upgraded(static.static_skeleton(source, specs), opset)
+        skeleton.join(light, {spec.name for spec in specs}, source.weights, path)
+
+    key = memo.key_of("graph", source.key, [spec.shape for spec in specs], opset)
+    return memo.cached_blob(cache, key, ".onnx", write)
+
+
+def _write_arrays(path: Path, arrays: Iterable[NDArray[Any]]) -> None:
+    """Like numpy.savez, with no timestamp, so that equal values make equal files."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for place, array in enumerate(arrays):
+            with archive.open(zipfile.ZipInfo(f"arr_{place}.npy"), "w") as member:
+                npy.write_array(member, np.asarray(array, order="C"), (1, 0), allow_pickle=False)

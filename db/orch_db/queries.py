@@ -10,8 +10,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from orch_db.plain import plain
 from orch_db.schema import artifacts, jobs, rounds, runs, tags, workers, workloads
-from orch_db.types import plain
 
 Row = Mapping[Any, Any]
 

@@ -1,13 +1,13 @@
 """Column types that give back the same values on SQLite and PostgreSQL."""
 
 import math
-import numbers
 import struct
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
+
+from orch_db.plain import plain
 
 
 class Utc(sa.TypeDecorator[datetime]):
@@ -70,18 +70,3 @@ class Json(sa.TypeDecorator[Any]):
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> Any:
         return plain(value)
-
-
-def plain(value: Any) -> Any:
-    """`value` in JSON's own types, with null for NaN and infinity, and text for what JSON lacks."""
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real):
-        return float(value) if math.isfinite(value) else None
-    return str(value)

@@ -96,4 +96,7 @@ def _trimmed_mean(times: Sequence[float]) -> tuple[float, Allowance]:
     kept = logs[cut : n - cut]
     winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
     variance = statistics.variance(winsorized) * (n - 1) / (len(kept) * (len(kept) - 1))
+    # A run stops when its central rounds happen to agree, so their spread understates the truth: the more
+    # so, the more is trimmed.
+    variance *= 1 + 2 * cut / n
     return statistics.fmean(kept), Allowance(variance, len(kept) - 1)

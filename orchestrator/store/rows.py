@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from orch_db.plain import plain
 from orch_db.queries import Row, RunRows
 from orch_db.schema import LATENCY, PHASES
-from orch_db.types import plain
 from orchestrator.values import (
     Artifact,
     Cell,

@@ -1,0 +1,1 @@
+"""Runs as JSON records, and as text for people."""

@@ -1,0 +1,106 @@
+"""Renderables that never cut a name or a number, as rich's tables do when they run out of room."""
+
+import os
+import textwrap
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions
+from rich.segment import Segment
+from rich.style import Style
+
+from orchestrator.report.text import visible
+
+_BOLD = Style(bold=True)
+_STATUS_STYLES = {"wrong": Style(color="red"), "failed": Style(color="red"), "cancelled": Style(dim=True)}
+_CONTINUED = "    "
+
+
+@dataclass(frozen=True)
+class Line:
+    """Prose, wrapped between words."""
+
+    text: str = ""
+    bold: bool = False
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        for line in _wrap(self.text, options.max_width, "", "  "):
+            yield Segment(line, _BOLD if self.bold else None)
+            yield Segment.line()
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Labels with their values, which wrap between words. A value of None leaves its line out."""
+
+    fields: Mapping[str, str | None]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        shown = [(visible(label), value) for label, value in self.fields.items() if value is not None]
+        width = max([12, *(len(label) for label, _ in shown)])
+        for label, value in shown:
+            for line in _wrap(value, options.max_width, f"  {label:{width}}  ", " " * (width + 4)):
+                yield Segment(line + "\n")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table without rules. Each row maps a column's heading to its text.
+
+    Short of room, it drops its `optional` columns from the last, then narrows its gaps. If that is not
+    enough, a row goes on in a second line on a terminal, and stays one long line in a pipe.
+    """
+
+    rows: Sequence[Mapping[str, str]]
+    right: Collection[str] = ()
+    optional: Sequence[str] = ()
+    headings: bool = True
+    indent: str = ""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        rows = [{name: visible(text) for name, text in row.items()} for row in self.rows]
+        names = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
+        if self.headings:
+            rows.insert(0, {name: name for name in names})
+        widths = {name: max(cell_len(row[name]) for row in rows) for name in names}
+        room = options.max_width - len(self.indent)
+        for name in reversed(self.optional):
+            if _span(widths.values(), 2) > room:
+                widths.pop(name, None)
+        gap = 2 if _span(widths.values(), 2) <= room else 1
+        folds = console.is_terminal or "COLUMNS" in os.environ
+        bands = _bands(widths, room) if folds else [list(widths)]
+        for position, row in enumerate(rows):
+            alarm = _STATUS_STYLES.get(row.get("status") or row.get("median ms", ""))
+            for band in bands:
+                cells = (self._padded(name, row[name], widths[name]) for name in band)
+                line = self.indent + ("" if band is bands[0] else _CONTINUED) + (" " * gap).join(cells)
+                yield Segment(line.rstrip(), _BOLD if self.headings and position == 0 else alarm)
+                yield Segment.line()
+
+    def _padded(self, name: str, text: str, width: int) -> str:
+        padding = " " * (width - cell_len(text))
+        return padding + text if name in self.right else text + padding
+
+
+def _span(widths: Collection[int], gap: int) -> int:
+    return sum(widths) + gap * (len(widths) - 1)
+
+
+def _bands(widths: Mapping[str, int], room: int) -> list[list[str]]:
+    """The columns of each line of a row."""
+    bands: list[list[str]] = [[]]
+    used = 0
+    for name, width in widths.items():
+        if bands[-1] and used + width > room:
+            bands.append([])
+            used = len(_CONTINUED)
+        bands[-1].append(name)
+        used += width + 1
+    return bands
+
+
+def _wrap(text: str, width: int, first: str, rest: str) -> list[str]:
+    wrapper = textwrap.TextWrapper(width, first, rest, break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(visible(text)) or [first.rstrip()]

@@ -1,0 +1,143 @@
+"""Several runs side by side."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+
+from orchestrator.history.pairing import Pair, Ranking, rank
+from orchestrator.report import text
+from orchestrator.report.layout import Fields, Grid, Line
+from orchestrator.report.records import kernel_counts, throughput
+from orchestrator.values import Run
+
+_NUMBERS = ("run", "job", "batch", "median ms", "95% interval", "items/s")
+_VERDICTS = {
+    "faster": "is faster than",
+    "slower": "is slower than",
+    "same": "is the same, within 5%, as",
+    "inconclusive": "is inconclusive against",
+}
+
+
+def job_summary(runs: Sequence[Run]) -> RenderableType:
+    """For each workload, its runs from the fastest down, and each one's ratio to the fastest."""
+    return rankings_summary(rank(runs))
+
+
+def rankings_summary(rankings: Sequence[Ranking], *, dated: bool = False) -> RenderableType:
+    parts: list[RenderableType] = []
+    for ranking in rankings:
+        parts += [*_ranking(ranking, dated), Line()]
+    if any(run.outcome.artifact for each in rankings for run in (*each.ranked, *each.unranked)):
+        return Group(*parts, Line("Times are per batch. Kernels are tuned/ruled/unscheduled."))
+    return Group(*parts[:-1])
+
+
+def history_table(runs: Sequence[Run]) -> RenderableType:
+    precisions = {run.cell.workload.precision for run in runs}
+    scheduled = _unusual_schedule(runs)
+    rows = []
+    for run in runs:
+        measurement = run.outcome.measurement if run.outcome.status == "ok" else None
+        rows.append(
+            {
+                "run": str(run.id),
+                "job": str(run.job),
+                "when": text.short_time(run.created_at),
+                "model": run.cell.workload.model.name,
+                "batch": str(run.cell.workload.batch),
+                "precision": run.cell.workload.precision if precisions != {"fp32"} else "",
+                "device": run.cell.device,
+                "runtime": _runtime(run, scheduled),
+                "status": run.outcome.status,
+                "median ms": text.number(measurement.latency_ms.median) if measurement else "-",
+                "95% interval": text.interval(measurement.latency_ms) if measurement else "",
+                "tags": " ".join(f"{key}={value}" for key, value in run.tags.items()),
+            }
+        )
+    return Grid(rows, right=_NUMBERS, optional=("job", "95% interval", "tags"))
+
+
+def pair_summary(pair: Pair) -> RenderableType:
+    a, b = pair.a, pair.b
+    scheduled = _unusual_schedule((a, b))
+    rows = [
+        {"": side, "run": str(run.id), "model": run.cell.workload.model.name, **_result(run, scheduled)}
+        for side, run in (("A", a), ("B", b))
+    ]
+    parts: list[RenderableType] = [
+        Grid(rows, right=_NUMBERS, optional=("items/s", "check", "kernels")),
+        Line(),
+    ]
+    if any(warning.code == "different_workloads" for warning in pair.warnings):
+        parts.append(Line("DIFFERENT WORKLOADS: the two runs did not do the same work.", bold=True))
+    verdict = f"Run {b.id} {_VERDICTS[pair.comparison.verdict]} run {a.id}"
+    parts.append(Line(f"{verdict}: {text.ratio(pair.comparison)} its latency.", bold=True))
+    if not pair.interleaved:
+        parts.append(Line("They were measured apart, so the interval allows for variation between jobs."))
+    changes = {
+        each.what: f"{text.fact(each.what, each.a)} -> {text.fact(each.what, each.b)}"
+        for each in pair.differences
+    }
+    heading = "What differs, from A to B" if changes else "Nothing that orch records differs between them."
+    return Group(*parts, Line(), Line(heading), Fields(changes))
+
+
+def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
+    runs = (*ranking.ranked, *ranking.unranked)
+    workload, scheduled = runs[0].cell.workload, _unusual_schedule(runs)
+    shapes = ", ".join(map(text.shape, workload.inputs)) or "none"
+    title = f"{workload.model.name}, batch {workload.batch}, {workload.precision}, input {shapes}"
+    yield Line(title, bold=True)
+    yield Grid([_result(run, scheduled) for run in runs], right=_NUMBERS)
+    if ranking.pairs:
+        fastest = ranking.ranked[0]
+        when = f", {text.short_time(fastest.created_at)}" if dated else ""
+        yield Line()
+        yield Line(f"Latency over the lowest, {_place(fastest, scheduled)} (run {fastest.id}{when}):")
+        ratios = [
+            {
+                "place": _place(pair.b, scheduled),
+                "ratio": text.ratio(pair.comparison),
+                "verdict": pair.comparison.verdict,
+                "when": text.short_time(pair.b.created_at) if dated else "",
+            }
+            for pair in ranking.pairs
+        ]
+        yield Grid(ratios, headings=False, indent="  ")
+    if ranking.unranked:
+        yield Line()
+    for run in ranking.unranked:
+        reason = run.outcome.error or run.outcome.check.reason or "its outputs disagree with the reference"
+        cause = f": {reason}" if run.outcome.status in ("wrong", "failed", "cancelled") else ""
+        yield Line(f"Run {run.id} is not ranked ({run.outcome.status}){cause}")
+
+
+def _result(run: Run, scheduled: bool) -> dict[str, str]:
+    """A run's row. Only an `ok` run shows a time."""
+    outcome = run.outcome
+    measurement = outcome.measurement if outcome.status == "ok" else None
+    counts = kernel_counts(outcome.artifact.kernels).values() if outcome.artifact else ()
+    return {
+        "run": str(run.id),
+        "device": run.cell.device,
+        "runtime": _runtime(run, scheduled),
+        "median ms": text.number(measurement.latency_ms.median) if measurement else outcome.status,
+        "95% interval": text.interval(measurement.latency_ms) if measurement else "",
+        "items/s": text.number(throughput(measurement, run.cell.workload.batch)) if measurement else "",
+        "check": outcome.check.status if outcome.status in ("ok", "wrong") else "",
+        "kernels": "/".join(map(str, counts)),
+    }
+
+
+def _unusual_schedule(runs: Sequence[Run]) -> bool:
+    """Whether schedules are worth naming."""
+    return any(run.cell.schedule not in (None, "auto") for run in runs)
+
+
+def _runtime(run: Run, scheduled: bool) -> str:
+    return f"{run.cell.runtime}:{run.cell.schedule}" if scheduled and run.cell.schedule else run.cell.runtime
+
+
+def _place(run: Run, scheduled: bool) -> str:
+    return f"{_runtime(run, scheduled)} on {run.cell.device}"

@@ -1,0 +1,38 @@
+"""What a backend supplies: a layout, rules for kernels, and a schedule for TVM's own kernels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.compiler.access import Shape
+from orchestrator.compiler.graph.ir import Array
+from orchestrator.compiler.specs import Spec
+from orchestrator.values import Origin
+
+PrimFunc = Any  # TVM has no type annotations to check against
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One way to compute a kind of kernel. All its functions are pure.
+
+    Parameters are frozen dataclasses of plain numbers, so a search can vary and store them.
+    """
+
+    name: str
+    choose: Callable[[Spec, Any], Any]  # (spec, machine) → parameters, or None if the rule does not suit
+    emit: Callable[[Spec, Any], PrimFunc]  # (spec, parameters) → the kernel
+    pack: Callable[[Spec, Any, Array], Array] | None = None  # weights → the order in which it reads them
+
+
+@dataclass(frozen=True)
+class Backend:
+    image_order: Shape  # the layout of (batch, channel, y, x), outermost axis first
+    machine: Callable[[Any], Any]  # a TVM target → the facts that rules choose by
+    rules: tuple[Rule, ...]  # the first that suits a spec gets it
+    schedule_generic: Callable[[PrimFunc], tuple[PrimFunc, Origin]]
+    tir_pipeline: str  # the name under which TVM knows the passes that lower these kernels
+
+    def select(self, spec: Spec, machine: Any) -> tuple[Rule, Any]:
+        choices = ((rule, rule.choose(spec, machine)) for rule in self.rules)
+        return next((rule, params) for rule, params in choices if params is not None)

@@ -1,0 +1,110 @@
+"""The graph that the passes work on."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from orchestrator.compiler.access import Shape
+from orchestrator.compiler.specs import Core
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    function: str
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """To the shape of the node's output."""
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """To the shape of the node's output."""
+
+
+@dataclass(frozen=True)
+class Transpose:
+    axes: Shape
+
+
+@dataclass(frozen=True)
+class Slice:
+    starts: Shape
+    steps: Shape
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """An ONNX node as it came. Those that no rewrite replaces go to TVM's converter."""
+
+    proto: onnx.NodeProto
+
+
+Op = Core | Elementwise | Reshape | Broadcast | Transpose | Slice | Foreign
+
+
+@dataclass(frozen=True)
+class Node:
+    op: Op
+    inputs: tuple[str, ...]  # of a foreign node: those of its subgraphs too
+    outputs: tuple[str, ...]
+    sources: tuple[tuple[int, str], ...]  # the ONNX nodes that it stands for: (position, operator)
+
+    @property
+    def output(self) -> str:
+        return self.outputs[0]
+
+
+@dataclass
+class Graph:
+    """Nodes in an order that can run. A tensor whose shape depends on data has no entry in `shapes`."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    opset: int
+    nodes: list[Node] = field(default_factory=list)
+    constants: dict[str, Array] = field(default_factory=dict)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    dtypes: dict[str, str] = field(default_factory=dict)
+
+    def declare(self, shape: Iterable[int], dtype: str = "float32", name: str | None = None) -> str:
+        name = name or f"\0{len(self.shapes)}"  # no exporter writes such a name
+        self.shapes[name], self.dtypes[name] = tuple(map(int, shape)), dtype
+        return name
+
+    def constant(self, value: Array, name: str | None = None) -> str:
+        value = np.asarray(value)
+        name = self.declare(value.shape, value.dtype.name, name)
+        self.constants[name] = value
+        return name
+
+    def number(self, name: str) -> float | None:
+        """The value of a constant with one element."""
+        value = self.constants.get(name)
+        return float(value.item()) if value is not None and value.size == 1 else None
+
+    def readers(self) -> dict[str, list[int]]:
+        """For each tensor, the positions of the nodes that read it. The caller counts as -1."""
+        readers = defaultdict(list, {name: [-1] for name in self.outputs})
+        for position, node in enumerate(self.nodes):
+            for name in dict.fromkeys(node.inputs):
+                readers[name].append(position)
+        return readers
+
+    def prune(self) -> None:
+        """Drop the nodes and constants that no output needs."""
+        needed, kept = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                needed.update(node.inputs)
+                kept.append(node)
+        self.nodes = kept[::-1]
+        self.constants = {name: value for name, value in self.constants.items() if name in needed}

@@ -1,0 +1,65 @@
+"""Rewrites for convolution and pooling. A 1-D signal becomes an image of one row."""
+
+import numpy as np
+
+from orchestrator.compiler.access import Shape
+from orchestrator.compiler.graph.rewriter import Rewriter, require
+from orchestrator.compiler.specs import Conv, Core, Pair, Pool, Window
+
+
+def conv(r: Rewriter) -> str:
+    weights = r.known(1)
+    core = Conv(_window(r, weights.shape[2:]), r.attrs.get("group", 1))
+    return _slide(r, core, r.graph.constant(weights.reshape(_image(weights.shape))))
+
+
+def conv_transpose(r: Rewriter) -> str:
+    require("output_shape" not in r.attrs and r.attrs.get("auto_pad", "NOTSET") in ("NOTSET", "VALID"))
+    weights, groups = r.known(1), r.attrs.get("group", 1)
+    window = _window(r, weights.shape[2:])
+    require(r.out_shape[-1] >= window.stride[1])
+    channels, filters, height, width = _image(weights.shape)
+    grouped = weights.reshape(groups, channels // groups, filters, height, width).swapaxes(1, 2)
+    dy, dx = window.dilation
+    size = ((height - 1) * dy + 1, (width - 1) * dx + 1)
+    spread = np.zeros((groups * filters, channels // groups, *size), weights.dtype)
+    spread[:, :, ::dy, ::dx] = grouped.reshape(groups * filters, -1, height, width)
+    core = Conv(Window(size, window.stride, (1, 1), window.before, window.after), groups, transposed=True)
+    return _slide(r, core, r.graph.constant(spread))
+
+
+def pool(r: Rewriter) -> str:
+    mean = "padded_mean" if r.attrs.get("count_include_pad") else "mean"
+    return _slide(r, Pool("max" if r.op_type == "MaxPool" else mean, _window(r, r.attrs["kernel_shape"])))
+
+
+def _slide(r: Rewriter, core: Core, *weights: str) -> str:
+    result = r.emit(core, [r.reshape(r.x, _image(r.shape(r.x))), *weights], _image(r.out_shape))
+    if bias := r.optional(2):
+        result = r.apply("add", result, r.per_channel(bias, 4))
+    return r.reshape(result, r.out_shape)
+
+
+def _image(shape: Shape) -> Shape:
+    return shape if len(shape) == 4 else (*shape[:2], 1, shape[2])
+
+
+def _window(r: Rewriter, size: Shape) -> Window:
+    rank, mode = len(size), r.attrs.get("auto_pad", "NOTSET")
+    require(rank in (1, 2))
+    stride, dilation = r.attrs.get("strides", [1] * rank), r.attrs.get("dilations", [1] * rank)
+    pads = list(r.attrs.get("pads", [0] * 2 * rank))
+    if mode.startswith("SAME"):
+        for i in range(rank):
+            reach = (r.out_shape[2 + i] - 1) * stride[i] + (size[i] - 1) * dilation[i] + 1
+            total = max(reach - r.shape(r.x)[2 + i], 0)
+            pads[i] = total // 2 if mode == "SAME_UPPER" else total - total // 2
+            pads[rank + i] = total - pads[i]
+    require(min(pads) >= 0)
+
+    def pair(values: Shape | list[int], neutral: int) -> Pair:
+        return (values[0] if rank == 2 else neutral, values[-1])
+
+    return Window(
+        pair(size, 1), pair(stride, 1), pair(dilation, 1), pair(pads[:rank], 0), pair(pads[rank:], 0)
+    )

@@ -1,0 +1,1 @@
+"""Schedule rules, one package per backend."""

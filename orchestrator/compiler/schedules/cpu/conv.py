@@ -1,0 +1,136 @@
+"""Direct convolution, of any geometry. A tile is a run of pixels along a row, by a panel of filters."""
+
+import math
+from dataclasses import dataclass
+
+from orchestrator.compiler.access import Access
+from orchestrator.compiler.backend import PrimFunc
+from orchestrator.compiler.graph.ir import Array
+from orchestrator.compiler.schedules.cpu import tiles
+from orchestrator.compiler.schedules.cpu.code import Buffer, Expr, ceil_div, index, splat, start_of
+from orchestrator.compiler.schedules.cpu.kernel import KernelCode
+from orchestrator.compiler.schedules.cpu.machine import SERIAL_BELOW, Machine
+from orchestrator.compiler.schedules.cpu.tiles import Tiling
+from orchestrator.compiler.specs import Conv, Spec
+
+_COPY_LANES = 16
+
+
+@dataclass(frozen=True)
+class _Taps:
+    """Along one axis, tap t of `count` joins input `source + t * source_step` and weight `weight + t * ...`."""
+
+    count: Expr
+    source: Expr
+    source_step: int
+    weight: Expr
+    weight_step: int
+
+
+def _taps(conv: Conv, axis: int, out: Expr) -> _Taps:
+    window = conv.window
+    size, stride, pad = window.size[axis], window.stride[axis], window.before[axis]
+    if not conv.transposed:
+        return _Taps(size, out * stride - pad, window.dilation[axis], 0, 1)
+    # Only every stride-th weight reaches a given output, so no multiplication by zero is done.
+    phase = (out + pad) % stride
+    return _Taps(ceil_div(size - phase, stride), (out + pad) // stride, -1, phase, stride)
+
+
+def _phases(conv: Conv) -> int:
+    """Pixels this far apart in a row use the same weights."""
+    return conv.window.stride[1] if conv.transposed else 1
+
+
+def choose(spec: Spec, machine: Machine) -> Tiling | None:
+    conv = spec.core
+    if not isinstance(conv, Conv):
+        return None
+    batch, filters, height, width = spec.out.shape
+    filters, phases = filters // conv.groups, _phases(conv)
+    tile = tiles.choose_tile(width // phases, filters, machine)
+    row_tiles = batch * height * phases * ceil_div(ceil_div(width, phases), tile.rows)
+    weights = filters * math.prod(conv.window.size) * spec.inputs[0].shape[1] // conv.groups
+    return tiles.choose_tiling(
+        tile, row_tiles, math.prod(spec.inputs[0].shape) // conv.groups, weights, machine
+    )
+
+
+def pack(spec: Spec, tiling: Tiling, weights: Array) -> Array:
+    assert isinstance(spec.core, Conv)
+    groups = spec.core.groups
+    by_tap = weights.transpose(0, 2, 3, 1).reshape(groups, len(weights) // groups, -1)
+    return tiles.pack_panels(by_tap.swapaxes(1, 2), tiling.tile)
+
+
+def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
+    conv, tile = spec.core, tiling.tile
+    assert isinstance(conv, Conv)
+    batch, filters, height, width = spec.out.shape
+    filters, channels = filters // conv.groups, spec.inputs[0].shape[1] // conv.groups
+    depth, panels, phases = math.prod(conv.window.size) * channels, tile.panels(filters), _phases(conv)
+    code = KernelCode(spec, conv.groups * panels * depth * tile.width)
+    source, image = _padded(code, conv)
+    pixel_stride = image.strides[3] * (1 if conv.transposed else conv.window.stride[1])
+
+    runs = ceil_div(ceil_div(width, phases), tile.rows)
+    row_tiles, parallel = batch * height * phases * runs, spec.out.size * depth >= 16 * SERIAL_BELOW
+    with tiles.each_tile(code, [conv.groups], row_tiles, panels, tiling.block, parallel) as place:
+        (group,), row_tile, panel, turn = place
+        line, phase = code.let(row_tile // (runs * phases)), code.let(row_tile // runs % phases)
+        n, y = code.let(line // height), code.let(line % height)
+        pixels = width // phases if width % phases == 0 else ceil_div(width - phase, phases)
+        x = code.let(start_of(row_tile % runs, tile.rows, pixels) * phases + phase)
+        down, across = _taps(conv, 0, y), _taps(conv, 1, x)
+        number = code.let(group * panels + panel)
+        sums = tiles.Sums(code, tile)
+        with code.loop(down.count) as i, code.loop(across.count) as j, code.loop(channels) as c:
+            tap = (
+                (down.weight + i * down.weight_step) * conv.window.size[1]
+                + across.weight
+                + j * across.weight_step
+            )
+            k = code.let(tap * channels + c)
+            if tiling.prefetch:
+                sums.prefetch(code.weights, number, depth, k, turn, tiling.block)
+            pixel = down.source + i * down.source_step, across.source + j * across.source_step
+            at = image.at([n, group * channels + c, *pixel])
+            sums.step_packed(source, at, pixel_stride, code.weights, number * depth + k)
+        for value, row, column in sums.results(panel, filters):
+            code.finish(value, [n, group * filters + column, y, x + row * phases], axis=1)
+    return code.done()
+
+
+def _margins(spec: Spec, conv: Conv, axis: int) -> tuple[int, int]:
+    """How far the taps reach before and after the image."""
+    reached = [0, spec.inputs[0].shape[2 + axis] - 1]
+    for out in range(spec.out.shape[2 + axis]):
+        taps = _taps(conv, axis, out)
+        if taps.count:
+            reached += [taps.source, taps.source + (taps.count - 1) * taps.source_step]
+    return -min(reached), max(reached) - reached[1]
+
+
+def _padded(code: KernelCode, conv: Conv) -> tuple[Buffer, Access]:
+    """The input with zeros around it, indexed as the input is.
+
+    Every element is then used by each tap of each filter, so the copy costs far less than checking bounds.
+    """
+    source = code.spec.inputs[0]
+    (top, bottom), (left, right) = (_margins(code.spec, conv, axis) for axis in (0, 1))
+    if not (top or bottom or left or right):
+        return code.inputs[0], source
+    batch, channels, height, width = source.shape
+    order = (0, 2, 3, 1) if source.strides[1] == 1 else (0, 2, 1, 3)  # copy along the input's own runs
+    whole = Access.dense((batch, channels, top + height + bottom, left + width + right), order)
+    image = Access(whole.size, whole.shape, whole.strides, whole.at([0, 0, top, left]))
+    padded = code.scratch(whole.size)
+    with code.grid(batch, whole.shape[2], parallel=whole.size >= SERIAL_BELOW) as (n, row):
+        for start, lanes in code.strips(channels * whole.shape[3], _COPY_LANES):
+            code.store(padded, whole.at([n, 0, row, 0]) + start, splat(0.0, lanes))
+        y = index(row - top)
+        with code.when((y >= 0) & (y < height)), code.loop(source.shape[order[2]]) as outer:
+            for start, lanes in code.strips(source.shape[order[3]], _COPY_LANES):
+                at = [n, start, y, outer] if order[3] == 1 else [n, outer, y, start]
+                code.store(padded, image.at(at), code.read(at, order[3], lanes))
+    return padded, image

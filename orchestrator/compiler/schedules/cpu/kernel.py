@@ -1,0 +1,42 @@
+"""The frame of every kernel: its buffers, and the formula that each result passes through."""
+
+from collections.abc import Sequence
+
+from orchestrator.compiler.backend import PrimFunc
+from orchestrator.compiler.schedules.cpu.code import Code, Expr, flat_buffer, lanes_of, load, splat
+from orchestrator.compiler.schedules.cpu.functions import FUNCTIONS
+from orchestrator.compiler.specs import Spec
+
+
+class KernelCode(Code):
+    def __init__(self, spec: Spec, weights: int = 0) -> None:
+        """`weights` is the size of the packed weights, if there are any."""
+        super().__init__()
+        self.spec = spec
+        self.inputs = [flat_buffer(f"input{i}", a.size, a.dtype) for i, a in enumerate(spec.inputs)]
+        self.weights = flat_buffer("weights", weights) if weights else None
+        self.operands = [flat_buffer(f"operand{i}", a.size) for i, a in enumerate(spec.operands)]
+        self.out = flat_buffer("out", spec.out.size)
+
+    def read(self, at: Sequence[Expr], axis: int = -1, lanes: int = 1, which: int = 0) -> Expr:
+        """A vector of an input, from the index `at` along `axis`."""
+        access = self.spec.inputs[which]
+        return load(self.inputs[which], access.at(at), lanes, access.strides[axis])
+
+    def finish(self, value: Expr, at: Sequence[Expr], axis: int = -1) -> None:
+        """Apply the formula to a vector of the core's results, from the index `at` along `axis`, and store it."""
+        lanes, values = lanes_of(value), [self.let(value)]
+        for term in self.spec.formula:
+            if term.op == "number":
+                result = splat(term.number, lanes)
+            elif term.op == "operand":
+                access = self.spec.operands[term.args[0]]
+                result = load(self.operands[term.args[0]], access.at(at), lanes, access.strides[axis])
+            else:
+                result = FUNCTIONS[term.op](self, *(values[i] for i in term.args))
+            values.append(self.let(result))
+        self.store(self.out, self.spec.out.at(at), values[-1], self.spec.out.strides[axis])
+
+    def done(self) -> PrimFunc:
+        weights = [] if self.weights is None else [self.weights]
+        return self.function([*self.inputs, *weights, *self.operands, self.out])

@@ -1,0 +1,157 @@
+"""The register tile at the heart of matrix products and convolutions.
+
+A tile is a few rows by a few vectors of columns. Each step of the reduction loads one row of a panel of
+weights, and multiplies it by one scalar from each row of the left side.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchestrator.compiler.graph.ir import Array
+from orchestrator.compiler.schedules.cpu.code import (
+    LINE,
+    Buffer,
+    Code,
+    Expr,
+    ceil_div,
+    fma,
+    load,
+    splat,
+    start_of,
+)
+from orchestrator.compiler.schedules.cpu.machine import Machine
+
+_MAX_ROWS = 8  # more rows at a power-of-two stride evict each other from an 8-way cache
+_MAX_VECTORS = 6
+_LATENCY = 8  # independent sums that keep the multipliers busy
+_PREFETCH_FROM = 32 * 1024  # floats; smaller weights arrive before it would matter
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    def panels(self, columns: int) -> int:
+        return int(ceil_div(columns, self.width))
+
+    def column(self, panel: Expr, vector: Expr, columns: int) -> Expr:
+        """The first column of one of a panel's vectors."""
+        if columns < self.lanes:
+            return 0
+        if columns < self.width:
+            return start_of(vector, self.lanes, columns)
+        return start_of(panel, self.width, columns) + vector * self.lanes
+
+    def cost(self, rows: int, columns: int) -> float:
+        """Roughly the time of one step of the reduction over a whole product, in vector multiplications."""
+        loads = self.rows + self.vectors
+        step = max(self.rows * self.vectors, loads, _LATENCY) + 0.15 * self.rows + 0.4 * self.vectors
+        return float(ceil_div(rows, self.rows) * self.panels(columns) * step)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    tile: Tile
+    block: int  # row tiles that meet a panel before the next panel is taken
+    prefetch: bool  # fetch the next panel meanwhile
+
+
+def choose_tile(rows: int, columns: int, machine: Machine) -> Tile:
+    lanes = min(machine.lanes, 1 << (columns - 1).bit_length())
+    tiles = [
+        Tile(height, vectors, lanes)
+        for height in range(1, min(rows, _MAX_ROWS) + 1)
+        for vectors in range(1, min(ceil_div(columns, lanes), _MAX_VECTORS) + 1)
+        if (height + 1) * vectors + 1 <= machine.registers
+    ]
+    return min(tiles, key=lambda tile: tile.cost(rows, columns))
+
+
+def choose_tiling(tile: Tile, row_tiles: int, left: int, weights: int, machine: Machine) -> Tiling:
+    """Keep one side in cache while the other streams by. `left` and `weights` are their sizes."""
+    if weights <= machine.cache // 3 and weights < left:
+        return Tiling(tile, 1, prefetch=False)
+    blocks = ceil_div(left, machine.cache * 2 // 3 if weights > left else machine.cache // 3)
+    return Tiling(tile, ceil_div(row_tiles, blocks), prefetch=weights >= _PREFETCH_FROM)
+
+
+def pack_panels(matrices: Array, tile: Tile) -> Array:
+    """(..., depth, columns) → (..., panel, depth, tile.width)."""
+    *outer, depth, columns = matrices.shape
+    packed = np.zeros((*outer, tile.panels(columns), depth, tile.width), np.float32)
+    lanes = min(tile.lanes, columns)
+    for panel, vector in np.ndindex(tile.panels(columns), tile.vectors):
+        first, lane = tile.column(panel, vector, columns), vector * tile.lanes
+        packed[..., panel, :, lane : lane + lanes] = matrices[..., first : first + lanes]
+    return packed
+
+
+@contextmanager
+def each_tile(
+    code: Code, outer: Sequence[int], row_tiles: int, panels: int, block: int, parallel: bool
+) -> Iterator[tuple[list[Expr], Expr, Expr, Expr]]:
+    """Visit (outer index, row tile, panel, turn within the block), a block of row tiles at a time."""
+    with code.grid(*outer, ceil_div(row_tiles, block), panels, block, parallel=parallel) as index:
+        *batch, group, panel, turn = index
+        row_tile = code.let(group * block + turn)
+        with code.when(row_tile < row_tiles if row_tiles % block else True):
+            yield batch, row_tile, panel, turn
+
+
+class Sums:
+    """The accumulators of a tile."""
+
+    def __init__(self, code: Code, tile: Tile) -> None:
+        self.code, self.tile = code, tile
+        zero = splat(0.0, tile.lanes)
+        self.sums = [[code.variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+
+    def step(self, left: Buffer, at: Expr, row_stride: int, right: Buffer, starts: Sequence[Expr]) -> None:
+        """Add the outer product of a column of `left` and the vectors of `right` at `starts`."""
+        code, lanes = self.code, self.tile.lanes
+        at = code.let(at)
+        vectors = [code.let(load(right, start, lanes)) for start in starts]
+        for row, sums in enumerate(self.sums):
+            scalar = code.let(load(left, at + row * row_stride, lanes, stride=0))
+            for vector, total in zip(vectors, sums, strict=True):
+                total.set(fma(scalar, vector, total.get()))
+
+    def step_packed(self, left: Buffer, at: Expr, row_stride: int, packed: Buffer, line: Expr) -> None:
+        """The same, with the row numbered `line` of packed panels."""
+        start = self.code.let(line * self.tile.width)
+        self.step(
+            left, at, row_stride, packed, [start + v * self.tile.lanes for v in range(self.tile.vectors)]
+        )
+
+    def prefetch(self, packed: Buffer, panel: Expr, depth: int, k: Expr, turn: Expr, turns: int) -> None:
+        """At step `k` of one of the `turns` over a panel, fetch a share of the panel after it.
+
+        Spread so evenly, weights come from memory while the multipliers work, not while they wait.
+        """
+        share = ceil_div(self.tile.width, turns)
+        at = self.code.let((panel + 1) * (depth * self.tile.width) + (turn * depth + k) * share)
+        for offset in range(0, share, LINE):
+            self.code.prefetch(packed, at + offset)
+
+    def store(self, buffer: Buffer, at: Callable[[int, int], Expr]) -> None:
+        for row, sums in enumerate(self.sums):
+            for vector, total in enumerate(sums):
+                self.code.store(buffer, at(row, vector), total.get())
+
+    def results(self, panel: Expr, columns: int) -> Iterator[tuple[Expr, Expr, Expr]]:
+        """Visit (value, row, first column). It is a loop, so that a long formula is compiled only once."""
+        code, tile = self.code, self.tile
+        spilled = code.local(tile.rows * tile.width)
+        self.store(spilled, lambda row, vector: row * tile.width + vector * tile.lanes)
+        with code.grid(tile.rows, tile.vectors) as (row, vector):
+            value = load(spilled, row * tile.width + vector * tile.lanes, min(tile.lanes, columns))
+            yield value, row, code.let(tile.column(panel, vector, columns))

@@ -1,0 +1,150 @@
+"""Depthwise convolution and pooling: a window slides over each channel alone.
+
+A step takes one vector of channels for a run of pixels, so that neighbours share their loads. Padding is
+never written: rows outside the image are skipped, and only the columns that can be outside are checked.
+"""
+
+import math
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from orchestrator.compiler.backend import PrimFunc
+from orchestrator.compiler.graph.ir import Array
+from orchestrator.compiler.schedules.cpu import functions
+from orchestrator.compiler.schedules.cpu.code import (
+    Expr,
+    Variable,
+    ceil_div,
+    fma,
+    greatest,
+    index,
+    least,
+    load,
+    splat,
+    start_of,
+)
+from orchestrator.compiler.schedules.cpu.kernel import KernelCode
+from orchestrator.compiler.schedules.cpu.machine import SERIAL_BELOW, Machine
+from orchestrator.compiler.specs import Conv, Pool, Spec, Window
+
+_MAX_PIXELS = 8
+_MAX_UNROLLED = 11  # columns of a window; a wider one is a loop
+
+
+@dataclass(frozen=True)
+class Params:
+    pixels: int
+    lanes: int
+
+
+def choose_depthwise(spec: Spec, machine: Machine) -> Params | None:
+    conv = spec.core
+    if not isinstance(conv, Conv) or conv.transposed:
+        return None
+    return _choose(spec, machine) if 1 < conv.groups == spec.inputs[0].shape[1] == spec.out.shape[1] else None
+
+
+def choose_pool(spec: Spec, machine: Machine) -> Params | None:
+    return _choose(spec, machine) if isinstance(spec.core, Pool) else None
+
+
+def _choose(spec: Spec, machine: Machine) -> Params:
+    _, channels, _, width = spec.out.shape
+    pixels = min(range(1, min(width, _MAX_PIXELS) + 1), key=lambda n: ceil_div(width, n) * (n + 2))
+    return Params(pixels, min(machine.lanes, 1 << (channels.bit_length() - 1)))
+
+
+def pack(spec: Spec, params: Params, weights: Array) -> Array:
+    return weights.transpose(2, 3, 1, 0).copy()
+
+
+def emit(spec: Spec, params: Params) -> PrimFunc:
+    core, lanes = spec.core, params.lanes
+    assert isinstance(core, Conv | Pool)
+    window, kind = core.window, core.kind if isinstance(core, Pool) else "conv"
+    (batch, channels, height, width), taps = spec.out.shape, math.prod(window.size)
+    code = KernelCode(spec, taps * channels if kind == "conv" else 0)
+    neutral = splat(-math.inf if kind == "max" else 0.0, lanes)
+    runs, parallel = ceil_div(width, params.pixels), spec.out.size * taps >= 4 * SERIAL_BELOW
+
+    with code.grid(batch, height, runs, parallel=parallel) as (n, y, run):
+        x = code.let(start_of(run, params.pixels, width))
+        first, rows = map(code.let, _taps_within(window, 0, y, 0, spec.inputs[0].shape[2]))
+        with code.loop(ceil_div(channels, lanes)) as vector:
+            channel = code.let(start_of(vector, lanes, channels))
+            sums = [code.variable(neutral) for _ in range(params.pixels)]
+            with code.loop(rows) as i:
+                _add_row(code, window, kind, sums, neutral, [n, channel, y, x], code.let(first + i), lanes)
+            results = code.local(params.pixels * lanes)
+            for pixel, total in enumerate(sums):
+                code.store(results, pixel * lanes, total.get())
+            with code.loop(params.pixels) as pixel:
+                value = load(results, pixel * lanes, lanes)
+                if kind.endswith("mean"):
+                    value = value / splat(_count(spec, window, kind, y, x + pixel), lanes)
+                code.finish(value, [n, channel, y, x + pixel], axis=1)
+    return code.done()
+
+
+def _taps_within(window: Window, axis: int, out: Expr, low: int, high: int) -> tuple[Expr, Expr]:
+    """The first, and the number, of the taps for the output `out` that fall in [low, high)."""
+    origin, dilation = out * window.stride[axis] - window.before[axis], window.dilation[axis]
+    first = ceil_div(greatest(low - origin, 0), dilation)
+    return first, greatest(
+        least(ceil_div(greatest(high - origin, 0), dilation), window.size[axis]) - first, 0
+    )
+
+
+def _count(spec: Spec, window: Window, kind: str, y: Expr, x: Expr) -> Expr:
+    count = 1
+    for axis, out in enumerate((y, x)):
+        before, after = (window.before[axis], window.after[axis]) if kind == "padded_mean" else (0, 0)
+        count = count * _taps_within(window, axis, out, -before, spec.inputs[0].shape[2 + axis] + after)[1]
+    return tirx.Cast("float32", index(greatest(count, 1)))
+
+
+def _add_row(
+    code: KernelCode,
+    window: Window,
+    kind: str,
+    sums: list[Variable],
+    neutral: Expr,
+    out: list[Expr],
+    i: Expr,
+    lanes: int,
+) -> None:
+    """Take row `i` of the window into the `sums` of the run of pixels that starts at `out`."""
+    n, channel, y, x = out
+    (_, channels, _, width), size = code.spec.inputs[0].shape, window.size[1]
+    stride, dilation, pad = window.stride[1], window.dilation[1], window.before[1]
+    row = code.let(y * window.stride[0] - window.before[0] + i * window.dilation[0])
+    last_start = (code.spec.out.shape[3] - len(sums)) * stride
+    unrolled = size if size <= _MAX_UNROLLED else 1
+
+    def pixel_at(origin: Expr, offset: int) -> Expr:
+        column = code.let(index(origin + offset))
+        if unrolled == size and offset >= 0 and last_start + offset < width:
+            return code.let(code.read([n, channel, row, column], 1, lanes))
+        bounded = code.let(least(greatest(column, 0), width - 1))
+        value = code.let(code.read([n, channel, row, bounded], 1, lanes))
+        return code.let(tirx.Select(tirx.EQ(column, bounded), value, neutral))
+
+    with code.loop(size // unrolled) as outer:
+        origin = code.let(x * stride + outer * dilation)
+        weights = [
+            code.let(load(code.weights, (i * size + outer + j) * channels + channel, lanes))
+            for j in range(unrolled if kind == "conv" else 0)
+        ]
+        pixels: dict[int, Expr] = {}
+        for position, total in enumerate(sums):
+            for j in range(unrolled):
+                offset = position * stride + j * dilation - pad
+                if offset not in pixels:
+                    pixels[offset] = pixel_at(origin, offset)
+                if kind == "conv":
+                    total.set(fma(pixels[offset], weights[j], total.get()))
+                elif kind == "max":
+                    total.set(functions.maximum(pixels[offset], total.get()))
+                else:
+                    total.set(total.get() + pixels[offset])

@@ -1,0 +1,212 @@
+"""3×3 convolution at stride 1 by Winograd's F(4×4, 3×3) or F(2×2, 3×3).
+
+The image is cut into patches. Each is transformed, multiplied point by point with the transformed filters,
+which is one matrix product per point, and transformed back. That takes 4 or 2.25 times fewer
+multiplications than the definition, for 4 or 1.8 times the weights.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import tirx
+
+from orchestrator.compiler.backend import PrimFunc
+from orchestrator.compiler.graph.ir import Array
+from orchestrator.compiler.schedules.cpu import tiles
+from orchestrator.compiler.schedules.cpu.code import (
+    LINE,
+    Buffer,
+    Expr,
+    ceil_div,
+    fma,
+    greatest,
+    index,
+    lanes_of,
+    least,
+    load,
+    splat,
+    start_of,
+)
+from orchestrator.compiler.schedules.cpu.kernel import KernelCode
+from orchestrator.compiler.schedules.cpu.machine import MIN_TASKS, Machine
+from orchestrator.compiler.schedules.cpu.tiles import Tile
+from orchestrator.compiler.specs import Conv, Spec
+
+_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}  # of interpolation, besides infinity
+_FETCH_COST = 0.6  # of a weight from memory, in vector multiplications
+_TRANSFORM_COST = 12  # of a vector into or out of the transformed domain, likewise
+
+
+@dataclass(frozen=True)
+class Params:
+    size: int  # of a patch of outputs
+    tile: Tile  # its rows are patches
+    block: int  # row tiles that go through all three stages together
+    private: bool  # each thread takes whole blocks; otherwise the threads share each stage of a block
+
+
+def transforms(size: int) -> tuple[Array, Array, Array]:
+    """The matrices for (input, filter, output), by Lagrange interpolation."""
+    points = np.array(_POINTS[size], np.float64)
+    others = [np.delete(points, i) for i in range(len(points))]
+    data = [[*np.poly(roots)[::-1], 0] for roots in others] + [list(np.poly(points)[::-1])]
+    scales = np.array([np.prod(point - roots) for point, roots in zip(points, others, strict=True)])
+    filters = np.vstack([np.vander(points, 3, increasing=True) / scales[:, None], [0, 0, 1]])
+    results = np.vstack([np.vander(points, size, increasing=True), np.eye(size)[-1]]).T
+    return np.array(data), filters, results
+
+
+def _patches(spec: Spec, size: int) -> tuple[int, int, int]:
+    batch, _, height, width = spec.out.shape
+    return batch, ceil_div(height, size), ceil_div(width, size)
+
+
+def choose(spec: Spec, machine: Machine) -> Params | None:
+    conv = spec.core
+    if not isinstance(conv, Conv) or conv.transposed or conv.groups > 1:
+        return None
+    channels, (batch, filters, height, width) = spec.inputs[0].shape[1], spec.out.shape
+    plain = (conv.window.size, conv.window.stride, conv.window.dilation) == ((3, 3), (1, 1), (1, 1))
+    if not plain or min(channels, filters) < max(machine.lanes, 16):
+        return None
+
+    def cost(points: int, products: float, transformed: int) -> float:
+        compute, fetch = products * channels, _FETCH_COST * channels * filters
+        moves = _TRANSFORM_COST * transformed * (channels + filters) / machine.lanes
+        return points * (max(compute, fetch) + 0.25 * min(compute, fetch) + moves)
+
+    direct = batch * height * tiles.choose_tile(width, filters, machine).cost(width, filters)
+    best, lowest = None, cost(9, direct, 0)
+    for size in _POINTS:
+        count, points = int(np.prod(_patches(spec, size))), (size + 2) ** 2
+        tile = tiles.choose_tile(count, filters, machine)
+        if (estimate := cost(points, tile.cost(count, filters), count)) < lowest:
+            row_tiles = ceil_div(count, tile.rows)
+            private = points * channels * filters <= machine.cache and row_tiles >= MIN_TASKS
+            blocks = ceil_div(points * count * (channels + filters), 4 * machine.cache)
+            best, lowest = (
+                Params(size, tile, 1 if private else ceil_div(row_tiles, blocks), private),
+                estimate,
+            )
+    return best
+
+
+def pack(spec: Spec, params: Params, weights: Array) -> Array:
+    matrix = transforms(params.size)[1]
+    filters, channels = weights.shape[:2]
+    by_tap = weights.transpose(2, 3, 1, 0).reshape(9, -1)
+    points = np.kron(matrix, matrix).astype(np.float32) @ by_tap
+    return tiles.pack_panels(points.reshape(-1, channels, filters), params.tile)
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """Transformed values of a block, as (point, patch, channel)."""
+
+    buffer: Buffer
+    channels: int
+    point_stride: int
+
+    @classmethod
+    def allocate(cls, code: KernelCode, points: int, patches: int, channels: int) -> "_Stage":
+        # An odd number of lines keeps the points of a patch in different cache sets.
+        stride = (ceil_div(patches * channels, LINE) | 1) * LINE
+        return cls(code.scratch(points * stride), channels, stride)
+
+    def at(self, point: Expr, patch: Expr, channel: Expr) -> Expr:
+        return point * self.point_stride + patch * self.channels + channel
+
+
+def emit(spec: Spec, params: Params) -> PrimFunc:
+    tile, points, shared = params.tile, (params.size + 2) ** 2, not params.private
+    channels, filters = spec.inputs[0].shape[1], spec.out.shape[1]
+    batch, down, across = _patches(spec, params.size)
+    total, panels = batch * down * across, tile.panels(filters)
+    count = min(params.block * tile.rows, total)
+    code = KernelCode(spec, points * panels * channels * tile.width)
+
+    def corner(patch: Expr) -> list[Expr]:
+        place = patch // (down * across), patch // across % down * params.size, patch % across * params.size
+        return [code.let(index(value)) for value in place]
+
+    with code.loop(ceil_div(total, count), parallel=params.private) as block:
+        first = code.let(start_of(block, count, total))
+        data, products = (_Stage.allocate(code, points, count, n) for n in (channels, filters))
+        with code.grid(count, ceil_div(channels, tile.lanes), parallel=shared) as (patch, vector):
+            channel = code.let(start_of(vector, tile.lanes, channels))
+            _transform_input(code, params, corner(first + patch), channel, data, patch)
+        with code.grid(points, panels, params.block, parallel=shared) as (point, panel, turn):
+            row, number = code.let(start_of(turn, tile.rows, count)), code.let(point * panels + panel)
+            sums = tiles.Sums(code, tile)
+            with code.loop(channels) as k:
+                if shared:
+                    sums.prefetch(code.weights, number, channels, k, turn, params.block)
+                sums.step_packed(
+                    data.buffer, data.at(point, row, k), channels, code.weights, number * channels + k
+                )
+            sums.store(
+                products.buffer, lambda r, v: products.at(point, row + r, tile.column(panel, v, filters))
+            )
+        with code.grid(count, ceil_div(filters, tile.lanes), parallel=shared) as (patch, vector):
+            channel = code.let(start_of(vector, tile.lanes, filters))
+            _transform_output(code, params, corner(first + patch), channel, products, patch)
+    return code.done()
+
+
+def _combine(factors: Array, vectors: Sequence[Expr]) -> Expr:
+    """The sum of `vectors` times `factors`."""
+    terms = [(float(factor), vector) for factor, vector in zip(factors, vectors, strict=True) if factor]
+    (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = total if factor == 1 else total * splat(factor, lanes_of(total))
+    for factor, vector in rest:
+        total = (
+            total + vector if factor == 1 else total - vector if factor == -1 else fma(vector, factor, total)
+        )
+    return total
+
+
+def _transform_input(
+    code: KernelCode, params: Params, corner: list[Expr], channel: Expr, data: _Stage, patch: Expr
+) -> None:
+    assert isinstance(code.spec.core, Conv)
+    matrix, side, lanes = transforms(params.size)[0], params.size + 2, params.tile.lanes
+    (height, width), (pad_y, pad_x) = code.spec.inputs[0].shape[2:], code.spec.core.window.before
+    n, top, left = corner
+    half = code.local(side * side * lanes)
+    with code.loop(side) as i:
+        y = code.let(top + i - pad_y)
+        row = code.let(least(greatest(y, 0), height - 1))
+        pixels = []
+        for j in range(side):
+            x = code.let(left + (j - pad_x))
+            column = code.let(least(greatest(x, 0), width - 1))
+            value = code.let(code.read([n, channel, row, column], 1, lanes))
+            inside = tirx.And(tirx.EQ(y, row), tirx.EQ(x, column))
+            pixels.append(code.let(tirx.Select(inside, value, splat(0.0, lanes))))
+        for j in range(side):
+            code.store(half, (i * side + j) * lanes, _combine(matrix[j], pixels))
+    with code.loop(side) as j:
+        values = [code.let(load(half, (i * side + j) * lanes, lanes)) for i in range(side)]
+        for i in range(side):
+            code.store(data.buffer, data.at(i * side + j, patch, channel), _combine(matrix[i], values))
+
+
+def _transform_output(
+    code: KernelCode, params: Params, corner: list[Expr], channel: Expr, products: _Stage, patch: Expr
+) -> None:
+    size, side, lanes = params.size, params.size + 2, params.tile.lanes
+    matrix, (height, width), (n, top, left) = transforms(size)[2], code.spec.out.shape[2:], corner
+    half = code.local(size * side * lanes)
+    with code.loop(side) as j:
+        values = [
+            code.let(load(products.buffer, products.at(i * side + j, patch, channel), lanes))
+            for i in range(side)
+        ]
+        for i in range(size):
+            code.store(half, (i * side + j) * lanes, _combine(matrix[i], values))
+    with code.loop(least(size, height - top) if height % size else size) as i:
+        values = [code.let(load(half, (i * side + j) * lanes, lanes)) for j in range(side)]
+        for j in range(size):
+            with code.when(left + j < width if 0 < width % size <= j else True):
+                code.finish(_combine(matrix[j], values), [n, channel, top + i, left + j], axis=1)

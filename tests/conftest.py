@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import settings
 
+from tests.support import dense_model
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -14,3 +16,16 @@ def private_home(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
     return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def model(tmp_path, private_home, shared_cache):
+    """A small model that is built once for all the tests that use it."""
+    private_home.mkdir(exist_ok=True)
+    (private_home / "cache").symlink_to(shared_cache)
+    return dense_model(tmp_path / "dense.onnx")

@@ -1,0 +1,100 @@
+"""Submitting jobs from Python. The CLI calls these same functions."""
+
+import contextlib
+import errno
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from orchestrator.errors import InputError
+from orchestrator.home import home
+from orchestrator.jobs.progress import Reporter
+from orchestrator.jobs.request import MAX_TIME_S, QUEUE_TIMEOUT_S, Request
+from orchestrator.values import Run
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+
+
+def submit(
+    models: PathLike | Sequence[PathLike],
+    *,
+    devices: str | Sequence[str] = (),
+    name: str | None = None,
+    batch: int | Sequence[int] = (),
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: PathLike | None = None,
+    precision: str | Sequence[str] = "fp32",
+    runtimes: str | Sequence[str] = "tvm",
+    schedule: str | Sequence[str] = "auto",
+    tags: Mapping[str, str] | None = None,
+    max_time: float = MAX_TIME_S,
+    run_timeout: float | None = None,
+    queue_timeout: float = QUEUE_TIMEOUT_S,
+    priority: int = 0,
+    config: Path | str | None = None,
+    db: Path | str | None = None,
+    on_progress: Reporter | None = None,
+) -> list[Run]:
+    """Build, measure, check and store a job, and return its runs.
+
+    The arguments are the flags of `orch submit`. Bad input raises InputError before anything is stored; a run
+    that fails is returned with the others. `on_progress` is called from several threads.
+    """
+    request = Request(
+        models=tuple(os.fspath(model) for model in _several(models)),
+        devices=_several(devices),
+        name=name,
+        batches=_several(batch),
+        shapes={key: tuple(shape) for key, shape in (shapes or {}).items()},
+        inputs=None if inputs is None else os.fspath(inputs),
+        precisions=_several(precision),
+        runtimes=_several(runtimes),
+        schedules=_several(schedule),
+        tags={str(key): str(value) for key, value in (tags or {}).items()},
+        max_time=max_time,
+        run_timeout=run_timeout,
+        queue_timeout=queue_timeout,
+        priority=priority,
+    )
+    return submit_request(request, config, db, on_progress)
+
+
+def submit_request(
+    request: Request, config: Path | str | None, db: Path | str | None, on_progress: Reporter | None
+) -> list[Run]:
+    request = request.checked()
+    from orchestrator.jobs.job import run_job
+
+    with explaining_full_disk():
+        return run_job(request, command_line(), config, db, on_progress or (lambda _: None))
+
+
+def command_line() -> str:
+    """The command of this process, without the password of any URL in it."""
+    program, *arguments = sys.argv or ["python"]
+    words = [Path(program).name if Path(program).name == "orch" else program, *arguments]
+    hidden = [re.sub(r"(://[^/:@]*:).*@", r"\1***@", word) for word in words]
+    return shlex.join(re.sub(r"(?i)([?&]password=)[^&]*", r"\1***", word) for word in hidden)
+
+
+@contextlib.contextmanager
+def explaining_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(
+            f"no room to write in {home()} ({error.strerror}); free some, or set ORCH_HOME to another disk"
+        ) from error
+
+
+def _several(value: T | Sequence[T]) -> tuple[T, ...]:
+    if isinstance(value, str | os.PathLike | int):
+        return (value,)  # type: ignore[return-value]
+    return tuple(value)  # type: ignore[arg-type]

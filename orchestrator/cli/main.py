@@ -1,0 +1,83 @@
+"""The entry point: the commands, and how errors and signals end them."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import devices, history, models, submit
+from orchestrator.cli.output import note
+from orchestrator.errors import OrchError
+
+INTERRUPTED = 130
+
+app = typer.Typer(
+    help="How fast is my model on each of our devices, and can I trust that number?",
+    epilog="Start with: orch submit resnet50",
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    submit.submit,
+    history.history,
+    history.show,
+    history.compare,
+    models.models,
+    devices.devices,
+):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        import importlib.metadata
+
+        print(f"orch {importlib.metadata.version('orch')}")
+        raise typer.Exit
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    context: typer.Context,
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback with an error.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def main() -> None:
+    arguments = [word for word in sys.argv[1:] if word != "--debug"]  # so that it may stand anywhere
+    debug = len(arguments) < len(sys.argv) - 1
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = app(arguments, prog_name="orch", standalone_mode=False)
+        sys.stdout.flush()
+    except (KeyboardInterrupt, typer.Abort):
+        status = INTERRUPTED
+    except BrokenPipeError:  # as in `orch history | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    except Exception as error:
+        if debug:
+            raise
+        message, status = _explain(error)
+        note(f"error: {' '.join(message.splitlines())}")
+    sys.exit(status)
+
+
+def _explain(error: Exception) -> tuple[str, int]:
+    if isinstance(error, OrchError):
+        return str(error), error.exit_status
+    if hasattr(error, "format_message"):  # bad usage; typer does not export its parser's base class
+        context = getattr(error, "ctx", None)
+        command = context.command_path if context else "orch"
+        return f"{error.format_message().rstrip('.')}; see: {command} --help", 2
+    if isinstance(error, OSError) and error.filename:
+        return f"cannot use {error.filename} ({error.strerror}); check the path and its permissions", 2
+    return f"unexpected {type(error).__name__}: {error}; run again with --debug, and report it", 1

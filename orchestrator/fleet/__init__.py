@@ -1,0 +1,1 @@
+"""The devices: their config, the tracker, and the workers that serve them."""

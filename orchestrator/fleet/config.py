@@ -1,0 +1,96 @@
+"""The fleet file, `orch.toml`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator, model_validator
+
+from orch_worker.cache import DEFAULT_LIMIT_BYTES
+from orch_worker.protocol import DEVICE_NAME
+from orchestrator import tomlfile
+from orchestrator.compiler import targets
+from orchestrator.errors import InputError
+from orchestrator.home import home
+from orchestrator.tomlfile import Table
+
+FILE_NAME = "orch.toml"
+
+
+def device_name(name: str) -> str:
+    if name.lower() == "all":
+        raise ValueError('"all" means every device; choose another name')
+    if not DEVICE_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} cannot name a device; use up to 64 letters, digits and . _ + -")
+    return name
+
+
+class TrackerConfig(Table):
+    host: str = Field("127.0.0.1", min_length=1)
+    port: int = Field(9190, ge=1, le=65535)
+
+
+class CacheConfig(Table):
+    limit_gb: float = Field(DEFAULT_LIMIT_BYTES / 1e9, gt=0)
+
+    @property
+    def limit_bytes(self) -> int:
+        return int(self.limit_gb * 1e9)
+
+
+class WorkerConfig(Table):
+    threads: int | None = Field(None, ge=1)
+    cores: list[Annotated[int, Field(ge=0)]] | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _a_core_for_each_thread(self) -> "WorkerConfig":
+        if self.cores and len(set(self.cores)) < len(self.cores):
+            raise ValueError("cores names a core twice; list each once")
+        if self.cores and self.threads and self.threads > len(self.cores):
+            raise ValueError(f"{self.threads} threads need {self.threads} cores; list more, or drop threads")
+        return self
+
+
+class DeviceConfig(Table):
+    target: Any = None
+    price: float | None = Field(None, gt=0)
+    workers: list[WorkerConfig] = Field([], max_length=256)
+
+    @field_validator("target")
+    @classmethod
+    def _a_target(cls, value: Any) -> Any:
+        if not isinstance(value, str | dict):
+            raise ValueError('should be a TVM tag or a table, such as { kind = "llvm", mcpu = "skylake" }')
+        try:
+            targets.from_config(value)
+        except InputError as error:
+            raise ValueError(str(error)) from error
+        return value
+
+
+class Config(Table):
+    tracker: TrackerConfig | None = None
+    cache: CacheConfig = Field(default_factory=lambda: CacheConfig.model_validate({}))
+    devices: dict[str, DeviceConfig] = Field(default_factory=dict)
+
+    @field_validator("devices")
+    @classmethod
+    def _device_names(cls, devices: dict[str, DeviceConfig]) -> dict[str, DeviceConfig]:
+        for name in devices:
+            device_name(name)
+        return devices
+
+
+def locate(path: Path | str | None) -> Path:
+    """The fleet file: `path`, `ORCH_CONFIG`, `./orch.toml` if it exists, or the home's."""
+    named = path or os.environ.get("ORCH_CONFIG")
+    if named:
+        return Path(named).expanduser().absolute()
+    return Path(FILE_NAME).absolute() if Path(FILE_NAME).exists() else home() / FILE_NAME
+
+
+def load(path: Path | str | None) -> Config:
+    file = locate(path)
+    if not (path or os.environ.get("ORCH_CONFIG") or file.exists()):
+        return Config()
+    return tomlfile.parse(tomlfile.read_text(file), Config, file)

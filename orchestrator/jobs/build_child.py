@@ -1,0 +1,20 @@
+"""One build, in a child process on a core of its own."""
+
+import tempfile
+import time
+from pathlib import Path
+
+from orch_worker import locks
+from orch_worker.child import Link
+from orchestrator.compiler.build import build
+from orchestrator.values import Kernel, Target
+
+
+def run(
+    link: Link, graph: Path, target: Target, schedule: str, out: Path
+) -> tuple[tuple[Kernel, ...], float]:
+    locks.occupy_one_core()
+    link.tell("started")
+    tempfile.tempdir = str(out.parent)  # which is cleared even if this process is killed
+    start = time.monotonic()
+    return build(graph, target, schedule, out), time.monotonic() - start

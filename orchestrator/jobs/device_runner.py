@@ -1,0 +1,148 @@
+"""Takes one device's runs from their builds, through leases, to their outcomes."""
+
+import math
+import threading
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+from orch_worker.protocol import FaultError
+from orchestrator.errors import OrchError
+from orchestrator.fleet import directory
+from orchestrator.fleet.fleet import Device
+from orchestrator.jobs.attempts import Attempts
+from orchestrator.jobs.leasing import LeaseLostError, Leasing, OverdueError
+from orchestrator.jobs.plan import Prepared
+from orchestrator.jobs.products import Products
+from orchestrator.jobs.recorder import Recorder
+from orchestrator.jobs.request import Request
+from orchestrator.measure.fitness import probed_target
+from orchestrator.measure.values import Limits, Task, timeout_message
+from orchestrator.values import Run, Target
+
+MAX_RUNS_PER_LEASE = 8
+MAX_ATTEMPTS = 4
+
+
+@dataclass(frozen=True)
+class Group:
+    """The runs of one workload on one device. They share a lease, so that they compare fairly."""
+
+    prepared: Prepared
+    runs: list[Run]
+
+
+class DeviceRunner:
+    def __init__(
+        self, device: Device, request: Request, leasing: Leasing, products: Products, recorder: Recorder
+    ) -> None:
+        self._device, self._leasing, self._products, self._recorder = device, leasing, products, recorder
+        self._limits = Limits(request.max_time, request.run_timeout_s)
+        self._waiting: list[tuple[Group, list[Future[Any]]]] = []
+        self._turn = threading.Lock()
+        self._share = 1
+
+    def order(self, groups: Sequence[Group]) -> None:
+        """Start the builds and references that `groups` need."""
+        runs = [run for group in groups for run in group.runs]
+        try:
+            target = self._target(runs) if any(run.cell.schedule for run in runs) else None
+        except FaultError as fault:
+            self._recorder.fail([run.id for run in runs], fault.code, fault.message)
+            return
+        self._share = math.ceil(len(groups) / max(1, self._device.workers))
+        for group in groups:
+            builds = [
+                self._products.artifact(group.prepared, target, run.cell.schedule)
+                for run in group.runs
+                if target and run.cell.schedule
+            ]
+            self._waiting.append((group, [self._products.reference(group.prepared), *builds]))
+
+    def serve(self) -> None:
+        """Measure until nothing is left. One thread calls this for each of the device's workers."""
+        while groups := self._take_ready():
+            if tasks := [task for group, futures in groups for task in self._tasks(group, futures)]:
+                self._measure(tasks)
+
+    def _target(self, runs: Sequence[Run]) -> Target:
+        if self._device.target:
+            return self._device.target
+        name = self._device.name
+        try:
+            listed = directory.read(self._device.tracker).get(name, directory.Entry()).workers
+        except OSError:
+            listed = ()
+        infos = [worker.info for worker in listed if worker.info] or [self._describe(runs)]
+        found = {probed_target(info.hardware) for info in infos}
+        if len(found) > 1:
+            raise FaultError("mixed_hardware", f'the workers of "{name}" differ; make a device of each kind')
+        if (target := found.pop()) is None:
+            raise FaultError(
+                "no_target", f'"{name}" cannot tell its hardware; set target under [devices.{name}]'
+            )
+        return target
+
+    def _describe(self, runs: Sequence[Run]) -> Any:
+        def on_event(event: Any) -> None:
+            if isinstance(event, str):
+                self._recorder.stage([run.id for run in runs], "queue", event)
+
+        for _ in range(MAX_ATTEMPTS):
+            try:
+                return self._leasing.run("orchestrator.measure.lease:describe", (), on_event)
+            except LeaseLostError as error:
+                cause = error
+        raise self._gave_up(cause)
+
+    def _take_ready(self) -> list[tuple[Group, list[Future[Any]]]]:
+        with self._turn:
+            while self._waiting:
+                taken: list[tuple[Group, list[Future[Any]]]] = []
+                for item in self._waiting:
+                    runs = sum(len(group.runs) for group, _ in [*taken, item])
+                    if taken and (runs > MAX_RUNS_PER_LEASE or len(taken) == self._share):
+                        break
+                    if all(future.done() for future in item[1]):
+                        taken.append(item)
+                if taken:
+                    self._waiting = [
+                        item for item in self._waiting if not any(item is each for each in taken)
+                    ]
+                    return taken
+                unfinished = {
+                    future for _, futures in self._waiting for future in futures if not future.done()
+                }
+                wait(unfinished, timeout=0.5, return_when=FIRST_COMPLETED)
+            return []
+
+    def _tasks(self, group: Group, futures: Sequence[Future[Any]]) -> list[Task]:
+        files, builds, tasks = group.prepared.files, iter(futures[1:]), []
+        for run in group.runs:
+            try:
+                artifact, model = next(builds).result() if run.cell.schedule else (None, files.graph)
+                tasks.append(Task(run.id, run.cell, model, files.feed, futures[0].result(), artifact))
+            except OrchError as error:
+                self._recorder.fail([run.id], "build", str(error))
+        return tasks
+
+    def _measure(self, tasks: Sequence[Task]) -> None:
+        """A lost lease restarts its unfinished runs from their first round, on the next free worker."""
+        attempt = Attempts({task.run: task for task in tasks}, self._recorder)
+        while attempt.left:
+            attempt.begin()
+            try:
+                arguments = (list(attempt.left.values()), self._limits)
+                self._leasing.run("orchestrator.measure.lease:measure", arguments, attempt.on_event)
+            except OverdueError as overdue:
+                attempt.fail([overdue.step.run], FaultError("timeout", timeout_message(self._limits)))
+            except FaultError as fault:
+                attempt.fail(list(attempt.left), fault)
+            except LeaseLostError as error:
+                if attempt.count >= MAX_ATTEMPTS:
+                    attempt.fail(list(attempt.left), self._gave_up(error))
+
+    def _gave_up(self, cause: Exception) -> FaultError:
+        message = f'lost the worker of "{self._device.name}" {MAX_ATTEMPTS} times ({cause}); check its log'
+        return FaultError("unreachable", message)

@@ -1,0 +1,52 @@
+"""The parents from which a job's builds, references, leases and private workers fork."""
+
+import contextlib
+import threading
+from pathlib import Path
+
+from orch_worker.forker import RUNTIME_ONLY, Forker
+from orchestrator.home import home
+
+_PARENTS = {
+    "rpc": (["orchestrator.measure.lease", "orchestrator.fleet.tracker", "orch_worker.worker"], RUNTIME_ONLY),
+    "build": (["orchestrator.jobs.build_child"], {"TVM_USE_RUNTIME_LIB": "0"}),
+    "reference": (["orchestrator.measure.reference"], {}),
+}
+_MAX_LOG_BYTES = 5 << 20
+
+
+class StoppedError(Exception):
+    """The job is ending, so nothing new may start."""
+
+
+def log_file(name: str = "jobs") -> Path:
+    """A log in the home. Past a few megabytes it is moved aside, over the previous one."""
+    path = home() / "logs" / f"{name}.log"
+    path.parent.mkdir(exist_ok=True)
+    with contextlib.suppress(FileNotFoundError):
+        if path.stat().st_size > _MAX_LOG_BYTES:
+            path.replace(path.with_suffix(".old"))
+    return path
+
+
+class Processes:
+    """Each parent starts when it is first needed. The controller itself never imports TVM."""
+
+    def __init__(self) -> None:
+        self.stopping = threading.Event()
+        self._forkers: dict[str, Forker] = {}
+        self._turn = threading.Lock()
+
+    def parent(self, kind: str) -> Forker:
+        with self._turn:
+            if self.stopping.is_set():
+                raise StoppedError
+            if kind not in self._forkers:
+                self._forkers[kind] = Forker.launch(*_PARENTS[kind], log=log_file())
+            return self._forkers[kind]
+
+    def close(self) -> None:
+        with self._turn:
+            self.stopping.set()
+            while self._forkers:
+                self._forkers.popitem()[1].close()

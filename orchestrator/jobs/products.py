@@ -1,0 +1,136 @@
+"""Artifacts and reference outputs: from the cache, or made once however many runs need them."""
+
+import dataclasses
+import json
+import tempfile
+import threading
+import zipfile
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+from orch_worker import cores
+from orch_worker.cache import Cache
+from orch_worker.child import ChildDiedError, ChildError
+from orch_worker.probe import version
+from orchestrator.compiler import targets
+from orchestrator.compiler.key import artifact_key
+from orchestrator.errors import BuildError
+from orchestrator.jobs.plan import Prepared, workload_label
+from orchestrator.jobs.processes import Processes, log_file
+from orchestrator.jobs.progress import Progress, Reporter
+from orchestrator.measure.values import Reference
+from orchestrator.values import Artifact, Blob, Kernel, Target, fingerprint
+
+T = TypeVar("T")
+
+_MEMORY_PER_BUILD = 3 * 10**9
+
+
+class Products:
+    def __init__(self, cache: Cache, processes: Processes, report: Reporter) -> None:
+        self._cache, self._processes, self._report = cache, processes, report
+        width = min(len(cores.physical()), psutil.virtual_memory().available // _MEMORY_PER_BUILD)
+        self._pool = ThreadPoolExecutor(max(1, width))
+        self._futures: dict[Hashable, Future[Any]] = {}
+        self._turn = threading.Lock()
+
+    def artifact(self, prepared: Prepared, target: Target, schedule: str) -> Future[tuple[Artifact, Blob]]:
+        key = artifact_key(prepared.files.graph, prepared.workload.precision, target, schedule)
+        return self._once(
+            key, lambda: self._cached(key, target) or self._build(key, prepared, target, schedule)
+        )
+
+    def reference(self, prepared: Prepared) -> Future[Reference]:
+        maker = f"onnxruntime {version('onnxruntime', 'onnxruntime-gpu')}"
+        name = (
+            fingerprint(prepared.reference_graph.sha256, prepared.files.feed.sha256, maker) + ".reference.npz"
+        )
+        return self._once(name, lambda: self._reference(name, prepared, maker))
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def _once(self, key: Hashable, make: Callable[[], T]) -> Future[T]:
+        with self._turn:
+            if key not in self._futures:
+                self._futures[key] = self._pool.submit(make)
+            return self._futures[key]
+
+    def _cached(self, key: str, target: Target) -> tuple[Artifact, Blob] | None:
+        """None if the artifact is missing, or no longer what its manifest says."""
+        try:
+            manifest = json.loads(self._cache.path(f"{key}.json").read_text())
+            library = Blob.of(self._cache.path(f"{manifest['sha256']}.so"))
+            kernels = tuple(
+                Kernel(**{**each, "operators": tuple(each["operators"])}) for each in manifest["kernels"]
+            )
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+        if library.sha256 != manifest["sha256"]:
+            return None
+        return Artifact(
+            key, library.sha256, library.size, target, kernels, manifest["seconds"], True
+        ), library
+
+    def _build(self, key: str, prepared: Prepared, target: Target, schedule: str) -> tuple[Artifact, Blob]:
+        subject = f"{workload_label(prepared.workload)} for {targets.describe(target)}"
+        subject += "" if schedule == "auto" else f" ({schedule})"
+        self._report(Progress(subject, "build"))
+        with tempfile.TemporaryDirectory(dir=self._cache.scratch) as folder:
+            out = Path(folder, "artifact.so")
+            entry = "orchestrator.jobs.build_child:run"
+            try:
+                with self._processes.parent("build").start(
+                    entry, prepared.files.graph.path, target, schedule, out
+                ) as child:
+                    kernels, seconds = child.result()
+            except ChildError as error:
+                starved = isinstance(error, ChildDiedError) and error.signal_name == "SIGKILL"
+                advice = "free some memory" if starved else f"see {log_file()}, or try --schedule stock"
+                raise BuildError(f"the build failed: {error}; {advice}") from error
+            finally:
+                self._report(Progress(subject, "done"))
+            built = Blob.of(out)
+            with self._cache.write(f"{built.sha256}.so") as draft:
+                out.replace(draft)
+        manifest = {
+            "sha256": built.sha256,
+            "seconds": seconds,
+            "kernels": [dataclasses.asdict(k) for k in kernels],
+        }
+        with self._cache.write(f"{key}.json") as draft:
+            draft.write_text(json.dumps(manifest))
+        library = dataclasses.replace(built, path=self._cache.path(f"{built.sha256}.so"))
+        return Artifact(key, built.sha256, built.size, target, kernels, seconds, False), library
+
+    def _reference(self, name: str, prepared: Prepared, maker: str) -> Reference:
+        if not _is_whole_archive(self._cache.get(name)):
+            entry, files = (
+                "orchestrator.measure.reference:compute",
+                (prepared.reference_graph, prepared.files.feed),
+            )
+            try:
+                with (
+                    self._cache.write(name) as draft,
+                    self._processes.parent("reference").start(
+                        entry, *(each.path for each in files), draft
+                    ) as child,
+                ):
+                    child.result()
+            except ChildError as error:
+                return Reference(None, f"{maker} cannot run this model ({error})")
+        return Reference(self._cache.path(name), maker)
+
+
+def _is_whole_archive(path: Path | None) -> bool:
+    if path is None:
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except zipfile.BadZipFile:
+        return False

@@ -1,0 +1,14 @@
+"""What a job reports while it runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Progress:
+    subject: str  # a build or a run
+    stage: str  # build, queue, upload, rounds, or done
+    detail: str = ""
+
+
+Reporter = Callable[[Progress], None]

@@ -1,0 +1,87 @@
+"""What a job is asked to do."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from orch_worker.runtimes import RUNTIMES
+from orchestrator.errors import InputError, suggestion
+
+PRECISIONS = ("fp32",)
+SCHEDULES = ("auto", "default", "stock")
+MAX_TIME_S = 10.0
+RUN_TIMEOUT_S = 600.0
+QUEUE_TIMEOUT_S = 3600.0
+_MAX_TEXT = 200
+
+
+@dataclass(frozen=True)
+class Request:
+    models: tuple[str, ...]
+    devices: tuple[str, ...] = ()
+    name: str | None = None
+    batches: tuple[int, ...] = ()
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    inputs: str | None = None
+    precisions: tuple[str, ...] = ("fp32",)
+    runtimes: tuple[str, ...] = ("tvm",)
+    schedules: tuple[str, ...] = ("auto",)
+    tags: Mapping[str, str] = field(default_factory=dict)
+    max_time: float = MAX_TIME_S
+    run_timeout: float | None = None
+    queue_timeout: float = QUEUE_TIMEOUT_S
+    priority: int = 0
+
+    def checked(self) -> "Request":
+        """This request with its lists in their plain form, or an InputError."""
+        if not self.models:
+            raise InputError("name a model to measure, as in: orch submit resnet50")
+        if self.name is not None and len(set(self.models)) > 1:
+            raise InputError("--name names one model; submit the others apart")
+        for flag, text in [("--name", self.name), *(("--tag", key) for key in self.tags)]:
+            if text is not None and not (text.strip() and text.isprintable() and len(text) <= _MAX_TEXT):
+                raise InputError(
+                    f"{flag} needs a name of 1 to {_MAX_TEXT} printable characters, not {text!r:.40}"
+                )
+        for value in self.tags.values():
+            if not value.isprintable() or len(value) > _MAX_TEXT:
+                raise InputError(
+                    f"a --tag value is up to {_MAX_TEXT} printable characters, not {value!r:.40}"
+                )
+        if small := [batch for batch in self.batches if batch < 1]:
+            raise InputError(f"--batch {small[0]} is too small; use 1 or more")
+        limits = {
+            "max-time": self.max_time,
+            "run-timeout": self.run_timeout,
+            "queue-timeout": self.queue_timeout,
+        }
+        for flag, seconds in limits.items():
+            if seconds is not None and not (math.isfinite(seconds) and 0 < seconds <= 1e6):
+                raise InputError(f"--{flag} {seconds:g} is out of range; give seconds above 0, up to 1000000")
+        return dataclasses.replace(
+            self,
+            models=tuple(dict.fromkeys(self.models)),
+            batches=tuple(dict.fromkeys(self.batches)),
+            precisions=_choices("--precision", self.precisions, PRECISIONS),
+            runtimes=_choices("--runtimes", self.runtimes, RUNTIMES),
+            schedules=_choices("--schedule", self.schedules, SCHEDULES),
+        )
+
+    @property
+    def run_timeout_s(self) -> float:
+        return self.run_timeout or max(RUN_TIMEOUT_S, 3 * self.max_time)
+
+    def as_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def _choices(flag: str, given: Iterable[str], known: Collection[str]) -> tuple[str, ...]:
+    chosen = tuple(dict.fromkeys(each.lower() for each in given))
+    for each in chosen or ("",):
+        if each not in known:
+            raise InputError(
+                f'{flag} has no "{each}"{suggestion(each, known)}; choose from {", ".join(known)}'
+            )
+    return chosen

@@ -1,0 +1,1 @@
+"""What happens within a lease, and what its rounds amount to."""

@@ -1,0 +1,21 @@
+"""The outputs that every run of a workload must reproduce. This runs in a child process."""
+
+from pathlib import Path
+
+import onnxruntime
+
+from orch_worker import locks, sampling
+from orch_worker.child import Link
+
+
+def compute(_: Link, graph: Path, feed: Path, out: Path) -> None:
+    locks.occupy_one_core()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    # The graph as it was written, so that ONNX Runtime's own optimizations are checked too.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
+    names = [declared.name for declared in session.get_inputs()]
+    outputs = session.run(None, dict(zip(names, sampling.unpack(feed), strict=True)))
+    out.write_bytes(sampling.pack(outputs))

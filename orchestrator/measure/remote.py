@@ -1,0 +1,58 @@
+"""A leased worker, ours or stock, as the lease's process sees it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import tvm.rpc
+
+from orch_worker import protocol, sampling
+from orch_worker.protocol import Have, Hello, Put, RoundReply, RoundRequest, WorkerInfo
+from orch_worker.sampling import Array
+from orchestrator.measure.stock import StockWorker
+from orchestrator.measure.values import Grant, Task
+from orchestrator.values import Blob
+
+
+class Remote(Protocol):
+    info: WorkerInfo
+    fresh_processes: bool
+
+    def upload(self, blob: Blob, on_progress: Callable[[int], None]) -> int:
+        """Make sure that the worker has `blob`, and return the bytes that this took."""
+
+    def round(self, task: Task, request: RoundRequest) -> tuple[RoundReply, Sequence[Array] | None]:
+        """The outputs are None when they are the ones already checked."""
+
+
+def connect(grant: Grant, holder: str) -> Remote:
+    """This returns once the worker has its host locks."""
+    session = tvm.rpc.connect(grant.host, grant.port, grant.match_key)
+    try:
+        call = session.get_function(protocol.FUNCTION)
+    except AttributeError:
+        return StockWorker(session, f"{grant.host}:{grant.port}")
+    return OurWorker(call, holder)
+
+
+class OurWorker:
+    fresh_processes = True
+
+    def __init__(self, call: Callable[[bytes], bytes], holder: str) -> None:
+        self._call = call
+        self.info = protocol.build(WorkerInfo, self._ask(Hello(holder))[0])
+
+    def upload(self, blob: Blob, on_progress: Callable[[int], None]) -> int:
+        if self._ask(Have(blob.sha256))[0]["have"]:
+            return 0
+        with blob.path.open("rb") as file:
+            for offset in range(0, blob.size, protocol.CHUNK_BYTES):
+                on_progress(offset)
+                self._ask(Put(blob.sha256, blob.size, offset), file.read(protocol.CHUNK_BYTES))
+        return blob.size
+
+    def round(self, task: Task, request: RoundRequest) -> tuple[RoundReply, Sequence[Array] | None]:
+        fields, outputs = self._ask(request)
+        return protocol.build(RoundReply, fields), sampling.unpack(outputs) if outputs else None
+
+    def _ask(self, request: object, payload: bytes = b"") -> tuple[dict[str, Any], bytes]:
+        return protocol.decode(self._call(protocol.encode(request, payload)))[1:]

@@ -1,0 +1,110 @@
+"""The catalogue of warnings. A function's name is the warning's stable code, and its text names the fix."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from orchestrator import stats
+from orchestrator.measure.values import Limits, Task
+from orchestrator.values import Check, Measurement, Round, RunWarning
+
+_MAX_OUTLIER_SHARE = 0.10
+_MAX_OTHER_CPU_SHARE = 0.10
+
+
+@dataclass(frozen=True)
+class Evidence:
+    task: Task
+    measurement: Measurement
+    rounds: Sequence[Round]
+    check: Check
+    fresh_processes: bool
+    limits: Limits
+
+
+def noisy(run: Evidence) -> str | None:
+    if run.measurement.stopped != "budget":
+        return None
+    latency = run.measurement.latency_ms
+    width = max(latency.ci_high - latency.median, latency.median - latency.ci_low) / latency.median
+    return (
+        f"the median is only known to ±{width:.1%} after {len(run.rounds)} rounds; "
+        f"quiet the device, or raise --max-time from {run.limits.max_time_s:g}"
+    )
+
+
+def drift(run: Evidence) -> str | None:
+    change = stats.drift(run.measurement.round_medians_ms)
+    if change is None:
+        return None
+    return f"latency moved by {change:+.0%} from the first round to the last; check cooling and other load"
+
+
+def warming(run: Evidence) -> str | None:
+    change = stats.warming([each.samples_ms for each in run.rounds])
+    if change is None:
+        return None
+    return f"latency moved by {change:+.0%} within each round; fix the device's clock speed"
+
+
+def outliers(run: Evidence) -> str | None:
+    flagged, samples = run.measurement.outliers, run.measurement.samples
+    if flagged <= _MAX_OUTLIER_SHARE * samples:
+        return None
+    return (
+        f"{flagged} of {samples} samples are outliers, which move the mean and percentiles; quiet the device"
+    )
+
+
+def busy_host(run: Evidence) -> str | None:
+    share = run.measurement.telemetry.get("other_cpu_share", 0)
+    if share <= _MAX_OTHER_CPU_SHARE:
+        return None
+    return f"other work took {share:.0%} of the worker's cores; stop it, or give the worker other cores"
+
+
+def averaged(run: Evidence) -> str | None:
+    calls = max(each.calls_per_sample for each in run.rounds)
+    if calls == 1:
+        return None
+    return f"each sample is the mean of up to {calls} very short calls, so tails are hidden; raise --batch"
+
+
+def unscheduled(run: Evidence) -> str | None:
+    kernels = run.task.artifact.kernels if run.task.artifact else ()
+    plain = [kernel for kernel in kernels if kernel.origin == "unscheduled"]
+    if not plain:
+        return None
+    count = f"{len(plain)} of {len(kernels)} kernels are unscheduled loops"
+    if run.task.cell.schedule == "stock":
+        return f"{count}, far below what the device can do; drop --schedule stock"
+    operators = ", ".join(sorted({operator for kernel in plain for operator in kernel.operators})[:6])
+    return f"{count} ({operators}) and may be slow; compare with --runtimes tvm,onnxruntime"
+
+
+def unchecked(run: Evidence) -> str | None:
+    if run.check.status != "skipped":
+        return None
+    return f"the outputs were not checked: {run.check.reason}; try real data with --inputs"
+
+
+def shared_process(run: Evidence) -> str | None:
+    if run.fresh_processes:
+        return None
+    return "a stock server ran all rounds in one process, so the interval may be narrow; use an orch worker"
+
+
+CATALOGUE: tuple[Callable[[Evidence], str | None], ...] = (
+    unchecked,
+    unscheduled,
+    busy_host,
+    noisy,
+    drift,
+    warming,
+    outliers,
+    averaged,
+    shared_process,
+)
+
+
+def warnings_for(run: Evidence) -> tuple[RunWarning, ...]:
+    return tuple(RunWarning(rule.__name__, message) for rule in CATALOGUE if (message := rule(run)))

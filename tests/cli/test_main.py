@@ -1,0 +1,60 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+import typer
+
+from orchestrator.cli.main import app
+from orchestrator.measure.warnings import CATALOGUE
+from tests.support import orch, orch_json
+
+DOCS = "".join(path.read_text() for path in Path(__file__).parents[2].glob("docs/*.md"))
+
+
+def commands(group, prefix="orch"):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{prefix} {name}")
+        elif not command.hidden:
+            yield f"{prefix} {name}", command
+
+
+@pytest.mark.parametrize("command", ["--help", "history", "models", "devices"])
+def test_reading_commands_never_import_tvm(command):
+    imports = orch(command, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "typer" in imports
+    assert not re.search(r"\| +(tvm|tvm_ffi|onnx|onnxruntime)$", imports, re.MULTILINE)
+
+
+def test_every_command_flag_and_warning_is_in_the_docs():
+    for name, command in commands(typer.main.get_command(app)):
+        assert name in DOCS
+        for flag in (
+            flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")
+        ):
+            assert flag in DOCS, f"{name} {flag}"
+    for rule in CATALOGUE:
+        assert f"`{rule.__name__}`" in DOCS
+
+
+def test_help_fits_80_columns():
+    assert max(map(len, orch("submit", "--help").stdout.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("submit resnet5", "resnet50"), ("submit x --devices a,l", "a,local")]
+)
+def test_the_shell_completes_models_and_devices(typed, offered):
+    line = {
+        "_ORCH_COMPLETE": "complete_bash",
+        "COMP_WORDS": f"orch {typed}",
+        "COMP_CWORD": str(len(typed.split())),
+    }
+    assert orch(env={**os.environ, **line}).stdout.split() == [offered]
+
+
+def test_with_no_config_there_is_this_cpu():
+    local = orch_json("devices")["devices"][0]
+    assert (local["name"], local["total"], local["free"], local["queued"]) == ("local", 1, 1, 0)
+    assert "resnet50" in [model["name"] for model in orch_json("models")["models"]]

@@ -1,0 +1,92 @@
+"""TVM's own tracker, server and client beside ours."""
+
+import contextlib
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from orch_worker import cores
+from orch_worker.forker import RUNTIME_ONLY, Forker
+from orch_worker.spec import WorkerSpec
+from orchestrator.fleet import directory
+from tests.support import background, error_line, eventually, free_port, orch_json, submit
+
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+STOCK_CLIENT = """
+import sys, numpy, tvm, tvm.rpc
+remote = tvm.rpc.connect_tracker("127.0.0.1", int(sys.argv[1])).request("ours", session_timeout=30)
+remote.upload(bytearray(b"hello"), "file")
+assert bytes(remote.download("file")) == b"hello"
+print(tvm.runtime.tensor(numpy.arange(3.0), remote.cpu()).numpy().sum(), flush=True)
+sys.stdin.read()
+"""
+
+
+def stock(module, *arguments):
+    port = free_port()
+    where = ("--host", "127.0.0.1", "--port", port, "--port-end", port + 1)
+    return port, background(sys.executable, "-m", f"tvm.exec.{module}", *where, *arguments, **QUIET)
+
+
+@pytest.fixture(scope="module")
+def stock_tracker():
+    port, process = stock("rpc_tracker")
+    with process:
+        eventually(lambda: directory.read(("127.0.0.1", port)) == {})
+        yield "127.0.0.1", port
+
+
+@pytest.fixture
+def tracker(stock_tracker):
+    Path("orch.toml").write_text(f"[tracker]\nport = {stock_tracker[1]}\n")
+    return stock_tracker
+
+
+@pytest.fixture
+def our_worker(tracker, tmp_path):
+    spec = WorkerSpec("ours", tracker, tuple(cores.physical()[:1]), 1, str(tmp_path / "cache"))
+    with (
+        contextlib.closing(Forker.launch(["orch_worker.worker"], RUNTIME_ONLY)) as forker,
+        forker.start("orch_worker.worker:run", spec),
+    ):
+        yield eventually(lambda: directory.read(tracker).get("ours")).workers[0]
+
+
+def test_a_stock_server_serves_a_submit_with_its_unknowns_marked(model, tracker):
+    with stock("rpc_server", "--tracker", f"127.0.0.1:{tracker[1]}", "--key", "board")[1]:
+        eventually(lambda: "board" in directory.read(tracker))
+        device = next(each for each in orch_json("devices")["devices"] if each["name"] == "board")
+        ours, baseline = submit(model, "--devices", "board", "--runtimes", "tvm,onnxruntime", status=1)
+    assert (device["total"], device["free"], device["queued"]) == (1, 1, 0)
+    assert (ours["status"], ours["check"]["status"]) == ("ok", "passed")
+    assert "shared_process" in {warning["code"] for warning in ours["warnings"]}
+    assert set(ours["phases_ms"].values()) == {None}
+    assert "no baselines" in baseline["error"]
+
+
+def test_our_worker_serves_a_key_on_a_stock_tracker_past_an_idle_connection(model, our_worker):
+    host, port = our_worker.address.split(":")
+    with socket.create_connection((host, int(port))):
+        (run,) = submit(model, "--devices", "ours")
+    assert (run["status"], run["worker"]["threads"]) == ("ok", 1)
+
+
+def test_a_stock_client_leases_our_worker_and_its_death_frees_it(tracker, our_worker):
+    with background(sys.executable, "-c", STOCK_CLIENT, tracker[1], stdin=subprocess.PIPE) as client:
+        assert client.stdout.readline() == "3.0\n", client.stderr.read()
+        assert directory.read(tracker)["ours"].free == 0
+        psutil.Process(client.pid).kill()
+        eventually(lambda: directory.read(tracker)["ours"].free == 1, 10)
+
+
+def test_a_mistyped_key_does_not_wait(tracker, our_worker):
+    assert 'did you mean "ours"' in error_line("submit", "resnet50", "--devices", "our")
+
+
+def test_a_tracker_that_is_down_is_no_answer():
+    Path("orch.toml").write_text(f"[tracker]\nport = {free_port()}\n")
+    assert "no tracker answers" in error_line("submit", "resnet50", "--devices", "p4", status=4)

@@ -1,0 +1,77 @@
+"""The listening socket, and TVM's RPC handshake on it."""
+
+import contextlib
+import queue
+import socket
+import struct
+import threading
+from dataclasses import dataclass
+
+from orch_worker.tracker_client import receive
+
+_MAGIC = 0xFF271
+_MISMATCH = _MAGIC + 2
+_MAX_KEY_BYTES = 1024
+_GREETING_TIMEOUT_S = 10
+
+
+@dataclass(frozen=True)
+class Caller:
+    socket: socket.socket
+    match_key: str
+    timeout_s: float | None  # a stock client's `session_timeout`
+
+    def welcome(self, device: str) -> None:
+        key = f"server:{device}".encode()
+        self.socket.sendall(struct.pack("<ii", _MAGIC, len(key)) + key)
+
+    def refuse(self) -> None:
+        with self.socket, contextlib.suppress(OSError):
+            self.socket.sendall(struct.pack("<i", _MISMATCH))
+
+    def has_gone(self) -> bool:
+        """TVM's server loop does not notice this while it is busy."""
+        try:
+            return not self.socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return False
+        except OSError:
+            return True
+
+
+class Door:
+    """Greets each connection in a thread of its own, so that a silent one holds up no other."""
+
+    def __init__(self, host: str, port: int) -> None:
+        self._listener = socket.create_server((host, port))
+        self.port: int = self._listener.getsockname()[1]
+        self._callers: queue.SimpleQueue[Caller] = queue.SimpleQueue()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def next_caller(self, wait_s: float) -> Caller | None:
+        try:
+            return self._callers.get(timeout=wait_s)
+        except queue.Empty:
+            return None
+
+    def _accept(self) -> None:
+        while True:
+            with contextlib.suppress(ConnectionError):
+                threading.Thread(target=self._greet, args=(self._listener.accept()[0],), daemon=True).start()
+
+    def _greet(self, sock: socket.socket) -> None:
+        try:
+            sock.settimeout(_GREETING_TIMEOUT_S)
+            magic, size = struct.unpack("<ii", receive(sock, 8))
+            if magic != _MAGIC or not 0 < size <= _MAX_KEY_BYTES:
+                raise ValueError("not a TVM RPC client")
+            key, *options = receive(sock, size).decode().split()
+            limits = [
+                float(each.removeprefix("-timeout=")) for each in options if each.startswith("-timeout=")
+            ]
+            sock.settimeout(None)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            self._callers.put(Caller(sock, key.removeprefix("client:"), limits[0] if limits else None))
+        except (OSError, ValueError):
+            sock.close()

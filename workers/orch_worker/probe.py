@@ -1,0 +1,80 @@
+"""This machine's hardware and software."""
+
+import contextlib
+import importlib.metadata
+import importlib.util
+import platform
+import socket
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from orch_worker.protocol import WorkerInfo
+from orch_worker.runtimes import RUNTIMES
+
+
+def worker_info(cpus: Sequence[int], threads: int) -> WorkerInfo:
+    host = socket.gethostname()
+    installed = {name: runtime for name, runtime in RUNTIMES.items() if importlib.util.find_spec(name)}
+    software = {
+        "os": platform.platform(),
+        "libc": " ".join(platform.libc_ver()).strip(),
+        "python": platform.python_version(),
+        **{name: version(*runtime.distributions) for name, runtime in installed.items()},
+    }
+    return WorkerInfo(
+        id=f"{host}/cpu:{_ranges(cpus)}",
+        host=host,
+        threads=threads,
+        hardware=_known({**cpu_facts(), "cores": list(cpus), "governor": _governor(cpus[0])}),
+        software=_known(software),
+        runtimes=list(installed),
+    )
+
+
+def cpu_facts() -> dict[str, Any]:
+    fields: dict[str, str] = {}
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            key, _, value = line.partition(":")
+            fields.setdefault(key.strip(), value.strip())
+    return {
+        "arch": platform.machine(),
+        "os": platform.system(),
+        "cpu": fields.get("model name") or _sysctl("machdep.cpu.brand_string") or fields.get("Model"),
+        "cpu_vendor": fields.get("vendor_id"),
+        "cpu_flags": sorted((fields.get("flags") or fields.get("Features") or "").split()),
+        "memory_bytes": psutil.virtual_memory().total,
+    }
+
+
+def version(*distributions: str) -> str | None:
+    for name in distributions:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            return importlib.metadata.version(name)
+    return None
+
+
+def _sysctl(name: str) -> str | None:
+    if platform.system() != "Darwin":
+        return None
+    return subprocess.run(["/usr/sbin/sysctl", "-n", name], capture_output=True, text=True).stdout.strip()
+
+
+def _governor(cpu: int) -> str | None:
+    with contextlib.suppress(OSError):
+        return Path(f"/sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_governor").read_text().strip()
+    return None
+
+
+def _ranges(cpus: Sequence[int]) -> str:
+    starts = [cpu for cpu in cpus if cpu - 1 not in cpus]
+    ends = [cpu for cpu in cpus if cpu + 1 not in cpus]
+    return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))
+
+
+def _known(facts: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in facts.items() if value not in (None, "")}

@@ -1,0 +1,111 @@
+"""The messages between controller and worker. Standard library only.
+
+They travel through one function of a TVM RPC session, `orch.call`. A frame is a 4-byte length, that much
+JSON, and then raw bytes. A reader ignores fields that it does not know, so adding one with a default needs no
+new version.
+"""
+
+import dataclasses
+import json
+import re
+import struct
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+VERSION = 1
+FUNCTION = "orch.call"
+CHUNK_BYTES = 1 << 20
+# The tracker splits keys at colons, and the handshake splits at spaces.
+DEVICE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
+
+T = TypeVar("T")
+
+
+class FaultError(Exception):
+    """A request failed and the lease lives on. `code` is stable, and is stored with the run."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code, self.message = code, message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """What a worker says of itself, on the tracker and at the start of a lease."""
+
+    id: str
+    host: str | None = None
+    threads: int | None = None
+    hardware: dict[str, Any] = field(default_factory=dict)
+    software: dict[str, Any] = field(default_factory=dict)
+    runtimes: list[str] = field(default_factory=lambda: ["tvm"])
+    protocol: int = VERSION
+
+
+@dataclass(frozen=True)
+class Hello:
+    holder: str
+
+
+@dataclass(frozen=True)
+class Have:
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Put:
+    """One chunk of a file. The worker checks the hash after the last."""
+
+    sha256: str
+    size: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class RoundRequest:
+    runtime: str
+    model: str  # the SHA-256 of an artifact or of an ONNX file
+    feed: str
+    sample_s: float
+    timeout_s: float
+    checked_outputs: str | None = None  # outputs with this digest need not be sent again
+
+
+@dataclass(frozen=True)
+class RoundReply:
+    """Followed by the outputs as .npz, unless they were checked before."""
+
+    samples_ms: list[float]
+    calls_per_sample: int
+    phases_ms: dict[str, float]
+    outputs_digest: str
+    telemetry: dict[str, Any] = field(default_factory=dict)
+
+
+REQUESTS = {kind.__name__: kind for kind in (Hello, Have, Put, RoundRequest)}
+
+
+def encode(message: Any, payload: bytes = b"") -> bytes:
+    if isinstance(message, FaultError):
+        fields = {"code": message.code, "message": message.message}
+    else:
+        fields = message if isinstance(message, dict) else dataclasses.asdict(message)
+    header = json.dumps([type(message).__name__, fields]).encode()
+    return struct.pack("<I", len(header)) + header + payload
+
+
+def decode(frame: bytes) -> tuple[str, dict[str, Any], bytes]:
+    """A frame's kind, fields and payload. A fault is raised."""
+    (size,) = struct.unpack_from("<I", frame)
+    kind, fields = json.loads(frame[4 : 4 + size])
+    if kind == FaultError.__name__:
+        raise FaultError(fields["code"], fields["message"])
+    return kind, fields, frame[4 + size :]
+
+
+def build(kind: type[T], fields: dict[str, Any]) -> T:
+    known = {each.name for each in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in fields.items() if name in known})

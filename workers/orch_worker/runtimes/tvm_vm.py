@@ -1,0 +1,51 @@
+"""An exported artifact in TVM's Relax VM, in this process or across an RPC session."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm.runtime.vm import VirtualMachine
+
+from orch_worker.sampling import Array
+
+
+class LoadedArtifact:
+    def __init__(self, module: Any, device: Any, inputs: Sequence[Array]) -> None:
+        self._device, self._inputs = device, inputs
+        self._vm = VirtualMachine(module, device)  # this copies the weights to the device
+        self._tensors = [tvm.runtime.tensor(array, device) for array in inputs]
+        # `vm["main"](x)` does not work over RPC; the stateful calls work everywhere.
+        self._vm.set_input("main", *self._tensors)
+
+    def copy_in(self) -> None:
+        for tensor, array in zip(self._tensors, self._inputs, strict=True):
+            tensor.copyfrom(array)
+        self._device.sync()
+
+    def run(self) -> None:
+        self._vm.invoke_stateful("main")
+        self._device.sync()
+
+    def copy_out(self) -> list[Array]:
+        return [tensor.numpy() for tensor in _flatten(self._vm.get_outputs("main"))]
+
+    def time(self, number: int, repeat: int) -> Sequence[float]:
+        timer = self._vm.time_evaluator("invoke_stateful", self._device, number=number, repeat=repeat)
+        seconds: Sequence[float] = timer("main").results
+        return seconds
+
+
+def load(model: Path, inputs: Sequence[Array], threads: int) -> LoadedArtifact:
+    # Left alone, TVM takes half the cores and pins its threads from core 0, whatever affinity it inherited.
+    os.environ.update(TVM_NUM_THREADS=str(threads), TVM_BIND_THREADS="0")
+    return LoadedArtifact(tvm.runtime.load_module(str(model)), tvm.cpu(), inputs)
+
+
+def _flatten(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _flatten(item)
+    else:
+        yield value

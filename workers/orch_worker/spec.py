@@ -1,0 +1,16 @@
+"""Everything that a worker is told when it starts."""
+
+from dataclasses import dataclass
+
+from orch_worker.cache import DEFAULT_LIMIT_BYTES
+from orch_worker.tracker_client import Address
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    device: str
+    tracker: Address
+    cores: tuple[int, ...]
+    threads: int
+    cache: str
+    cache_limit_bytes: int = DEFAULT_LIMIT_BYTES

@@ -30,7 +30,7 @@ class Role:
 
 
 def roles(model: ModelProto, specs: Sequence[TensorSpec]) -> list[Role]:
-    shapes = graphs.known_shapes(graphs.infer(model))
+    shapes = graphs.known_shapes(model)
     consumers = defaultdict(list)
     for node in graphs.all_nodes(model.graph):
         for place, name in enumerate(node.input):

@@ -1,12 +1,17 @@
 """Small questions about ONNX graphs."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper, version_converter
 
 Shapes = dict[str, tuple[int | None, ...]]  # None: a size that inference could not find
+_ONNX_ERRORS = (
+    *(RuntimeError, ValueError, IndexError, onnx.checker.ValidationError),
+    *(onnx.shape_inference.InferenceError, version_converter.ConvertError),
+)
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
@@ -91,27 +96,37 @@ def opset(model: ModelProto) -> int:
     return next(entry.version for entry in model.opset_import if not entry.domain)
 
 
-def infer(model: ModelProto, strict: bool = False) -> ModelProto:
-    """A copy with the shapes that ONNX can work out. Only with `strict` is a contradiction an error."""
+def converted(model: ModelProto, version: int) -> ModelProto:
+    """The model at opset `version` or later; or as it is, if ONNX cannot convert it."""
+    if opset(model) < version:
+        with contextlib.suppress(*_ONNX_ERRORS):
+            return version_converter.convert_version(model, version)
+    return model
+
+
+def contradiction(model: ModelProto) -> str | None:
+    """ONNX's complaint about the graph's shapes and types, if it has one."""
     try:
-        return onnx.shape_inference.infer_shapes(model, strict_mode=strict, data_prop=True)
-    except (
-        onnx.shape_inference.InferenceError,
-        onnx.checker.ValidationError,
-        RuntimeError,
-        ValueError,
-    ) as error:
-        if strict:
-            raise onnx.shape_inference.InferenceError(str(error)) from None
-        return model
+        _infer(model, strict=True)
+    except _ONNX_ERRORS as error:
+        return str(error)
+    return None
 
 
-def known_shapes(inferred: ModelProto) -> Shapes:
+def known_shapes(model: ModelProto) -> Shapes:
+    """The shapes that ONNX can work out without running the model."""
+    with contextlib.suppress(*_ONNX_ERRORS):
+        model = _infer(model, strict=False)
     shapes: Shapes = {}
-    for graph in all_graphs(inferred.graph):
+    for graph in all_graphs(model.graph):
         for value in (*graph.output, *graph.value_info, *graph.input):
             if value.type.tensor_type.HasField("shape"):
                 sizes = value.type.tensor_type.shape.dim
                 shapes[value.name] = tuple(d.dim_value if d.HasField("dim_value") else None for d in sizes)
         shapes.update((tensor.name, tuple(tensor.dims)) for tensor in graph.initializer)
     return shapes
+
+
+def _infer(model: ModelProto, strict: bool) -> ModelProto:
+    """Only from opset 14 does inference follow a computed shape into Reshape. Converting keeps names."""
+    return onnx.shape_inference.infer_shapes(converted(model, 14), strict_mode=strict, data_prop=True)

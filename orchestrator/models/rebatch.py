@@ -103,13 +103,12 @@ def _reshape(use: _Use) -> bool:
     return use.batched == [True, False] and None not in use.result
 
 
-_PER_SAMPLE = """Abs AveragePool Cast Ceil Celu Clip Conv ConvTranspose Cos DepthToSpace Dropout Elu Erf Exp Floor
-    Gelu GlobalAveragePool GlobalMaxPool GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization
-    LeakyRelu Log LRN Mish Neg Not QLinearConv Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign
-    SpaceToDepth Sqrt Tanh"""
-_ELEMENTWISE = (
-    "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mul Or Pow PRelu Sub Sum Where"
-)
+_PER_SAMPLE = """Abs AveragePool Cast Ceil Celu Clip Conv ConvTranspose Cos DepthToSpace Dropout Elu Erf Exp
+    Floor Gelu GlobalAveragePool GlobalMaxPool GroupNormalization HardSigmoid HardSwish Identity
+    InstanceNormalization LeakyRelu Log LRN Mish Neg Not QLinearConv Reciprocal Relu Round Selu Sigmoid Sign
+    Sin Softplus Softsign SpaceToDepth Sqrt Tanh"""
+_ELEMENTWISE = """Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mul Or Pow PRelu Sub
+    Sum Where"""
 _REDUCING = "ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Squeeze"
 
 _RULES: Mapping[str, Callable[[_Use], bool]] = {
@@ -142,7 +141,7 @@ _RULES: Mapping[str, Callable[[_Use], bool]] = {
 def rebatch(model: ModelProto, inputs: Collection[str], old: int, new: int) -> None:
     """Rewrite the Reshape nodes of a graph whose `inputs` have the batch `old`, or raise FixedBatchError."""
     graph, version = model.graph, graphs.opset(model)
-    shapes, constants = graphs.known_shapes(graphs.infer(model)), graphs.constants(graph)
+    shapes, constants = graphs.known_shapes(model), graphs.constants(graph)
     batched, from_shapes = set(inputs), set[str]()  # the latter hold sizes, which may include the batch
     for index, node in enumerate(graph.node):
         if any(graphs.subgraphs(node)):

@@ -8,17 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from orchestrator.errors import InputError, suggestion
+from orchestrator.models.dimensions import GENERATED, Place, find_batch, named_places
 from orchestrator.models.source import Dimension, Input, Shape, Source
-from orchestrator.models.text import listed, quoted, shape_flag, shape_text
+from orchestrator.models.text import dimensions_text, listed, quoted, shape_flag, shape_text
 from orchestrator.values import TensorSpec
 
 MAX_INPUT_BYTES = 2**30
 _MAX_RANK = 32
-_BATCH = re.compile(r"(\w*_)?batch(_?(size|dim|axis))?(_?\d+)?", re.IGNORECASE)
-_NOT_BATCH = re.compile(r"seq|time|len|step|frame|height|width|channel|^[thw]$", re.IGNORECASE)
-_GENERATED = re.compile(r"unk__\d+|.*_dynamic_axes_\d+|s\d+|dynamicdimension\.\d+", re.IGNORECASE)
-
-_Place = tuple[str, int]  # an input's name and one of its axes
 
 
 def parse_shapes(texts: Sequence[str]) -> dict[str, Shape]:
@@ -43,7 +39,7 @@ def parse_shapes(texts: Sequence[str]) -> dict[str, Shape]:
 
 def input_names(source: Source) -> set[str]:
     """Every name that --shape may use: the model's inputs, and its named dimensions."""
-    return {each.name for each in source.inputs} | set(_named(source.inputs))
+    return {each.name for each in source.inputs} | set(named_places(source.inputs))
 
 
 def resolve(
@@ -55,22 +51,23 @@ def resolve(
     inputs = tuple(_ranked(each, shapes.get(each.name, given.get(each.name))) for each in source.inputs)
     stated = _stated(source, inputs, shapes, given)
     declared = {(each.name, axis): size for each in inputs for axis, size in enumerate(each.dimensions or ())}
-    batch_places = _batch_places(inputs, {place: sizes[0][0] for place, sizes in stated.items()})
-    groups = [places for places in _named(inputs).values() if places[0] not in batch_places]
+    batch_places = find_batch(inputs, {place: sizes[0][0] for place, sizes in stated.items()})
+    groups = [places for places in named_places(inputs).values() if places[0] not in batch_places]
     groups += [
         [place] for place, size in declared.items() if not isinstance(size, str) and place not in batch_places
     ]
 
-    sizes: dict[_Place, int] = {}
+    sizes: dict[Place, int] = {}
     for places in groups:
         size = _size(
             source, places[0], declared[places[0]], [said for at in places for said in stated.get(at, [])]
         )
         if size is not None:
             sizes.update(dict.fromkeys(places, size))
-    if not batch_places and batch not in (None, 1):
+    ranked = all(each.dimensions is not None for each in inputs)
+    if ranked and not batch_places and batch not in (None, 1):
         raise InputError(
-            f"--batch {batch} cannot apply to {quoted(source.name)}: its inputs share no batch dimension; "
+            f"--batch {batch} cannot apply to {quoted(source.name)}: its inputs have no batch dimension; "
             "leave --batch out, or export the model with a dimension named batch"
         )
     if batch is None:
@@ -108,32 +105,23 @@ def _ranked(declared: Input, shape: Shape | None) -> Input:
     return declared
 
 
-def _named(inputs: Sequence[Input]) -> dict[str, list[_Place]]:
-    places: dict[str, list[_Place]] = {}
-    for each in inputs:
-        for axis, size in enumerate(each.dimensions or ()):
-            if isinstance(size, str):
-                places.setdefault(size, []).append((each.name, axis))
-    return places
-
-
 def _stated(
     source: Source, inputs: Sequence[Input], shapes: Mapping[str, Shape], given: Mapping[str, Shape]
-) -> dict[_Place, list[tuple[int, str]]]:
+) -> dict[Place, list[tuple[int, str]]]:
     """Every size that the user gave for each place, with the words that gave it."""
-    by_name, named = {each.name: each for each in inputs}, _named(inputs)
+    by_name, named = {each.name: each for each in inputs}, named_places(inputs)
     claims = [(name, shape, shape_flag(name, shape)) for name, shape in shapes.items()]
     claims += [
         (name, shape, f"{quoted(name)} in --inputs ({shape_text(shape)})") for name, shape in given.items()
     ]
-    stated: dict[_Place, list[tuple[int, str]]] = {}
+    stated: dict[Place, list[tuple[int, str]]] = {}
     for name, shape, who in claims:
         _check_sizes(name, shape)
         if name in by_name:
             dimensions = by_name[name].dimensions or ()
             if len(shape) != len(dimensions):
                 raise InputError(
-                    f"{who} has {len(shape)} dimensions, but that input is {shape_text(dimensions)}; "
+                    f"{who} has the wrong number of dimensions: that input is {dimensions_text(dimensions)}; "
                     f"give it {len(dimensions)}"
                 )
             found = {(name, axis): size for axis, size in enumerate(shape)}
@@ -152,40 +140,6 @@ def _stated(
     return stated
 
 
-def _batch_places(inputs: Sequence[Input], stated: Mapping[_Place, int]) -> list[_Place]:
-    """Where the batch is: by name, else in the first dynamic leading dimension, else in the fixed ones."""
-    named = _named(inputs)
-    leading: dict[_Place, Dimension] = {
-        (each.name, each.batch_axis): each.dimensions[each.batch_axis]
-        for each in inputs
-        if each.dimensions and (len(each.dimensions) > 1 or each.dimensions[0] in ("N", "n", "B", "b"))
-    }
-    dynamic = {
-        place: size
-        for place, size in leading.items()
-        if size is None or (isinstance(size, str) and not _NOT_BATCH.search(size))
-    }
-
-    def tied(place: _Place) -> list[_Place]:
-        size = dynamic[place]
-        return named[size] if isinstance(size, str) else [place]
-
-    places = [place for name in named if _BATCH.fullmatch(name) for place in named[name]]
-    if not places and dynamic:
-        places = list(tied(next(iter(dynamic))))
-    if not places:
-        if len(set(leading.values())) != 1 or not isinstance(own := next(iter(leading.values())), int):
-            return []
-        return [*leading, *((each.name, 0) for each in inputs if each.dimensions == (own,))]
-    # Some exporters name each input's batch apart. Those follow too, unless the user sized them otherwise.
-    said = next((stated[place] for place in places if place in stated), None)
-    for place, size in dynamic.items():
-        unnamed = size is None or _GENERATED.fullmatch(str(size))
-        if unnamed and place not in places and (said is None or stated.get(place, said) == said):
-            places += tied(place)
-    return places
-
-
 def _agreed(what: str, said: Sequence[tuple[int, str]]) -> int | None:
     for size, who in said:
         if size != said[0][0]:
@@ -193,7 +147,7 @@ def _agreed(what: str, said: Sequence[tuple[int, str]]) -> int | None:
     return said[0][0] if said else None
 
 
-def _size(source: Source, place: _Place, declared: Dimension, said: Sequence[tuple[int, str]]) -> int | None:
+def _size(source: Source, place: Place, declared: Dimension, said: Sequence[tuple[int, str]]) -> int | None:
     what = quoted(declared) if isinstance(declared, str) else f"axis {place[1]} of {quoted(place[0])}"
     size = _agreed(what, said)
     if isinstance(declared, int):
@@ -212,14 +166,14 @@ def _size(source: Source, place: _Place, declared: Dimension, said: Sequence[tup
     return size or source.default_sizes.get(declared)
 
 
-def _ask_for_missing(model: str, inputs: Sequence[Input], sizes: Mapping[_Place, int]) -> None:
+def _ask_for_missing(model: str, inputs: Sequence[Input], sizes: Mapping[Place, int]) -> None:
     names, flags = {each.name for each in inputs}, []
     for each in inputs:
         if each.dimensions is None:
             flags.append(shape_flag(each.name, ["SIZE", "SIZE", "..."]))
             continue
         missing = [size for axis, size in enumerate(each.dimensions) if (each.name, axis) not in sizes]
-        if any(size is None or size in names or _GENERATED.fullmatch(str(size)) for size in missing):
+        if any(size is None or size in names or GENERATED.fullmatch(str(size)) for size in missing):
             shape = [sizes.get((each.name, axis), "SIZE") for axis in range(len(each.dimensions))]
             flags.append(shape_flag(each.name, shape))
         else:

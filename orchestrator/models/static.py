@@ -1,12 +1,10 @@
 """Fixes a skeleton's input shapes, checks that the graph can take them, and upgrades its opset."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 
 import onnx
-from onnx import ModelProto, version_converter
-from onnx.shape_inference import InferenceError
+from onnx import ModelProto
 
 from orchestrator.errors import InputError
 from orchestrator.models import graphs, skeleton
@@ -18,16 +16,20 @@ from orchestrator.values import TensorSpec
 MAX_TENSOR_VALUES = 2**34
 
 
-def static_skeleton(source: Source, specs: Sequence[TensorSpec]) -> ModelProto:
-    """The source's graph, at its own opset, with these inputs."""
+def static_skeleton(source: Source, specs: Sequence[TensorSpec], opset: int = 1) -> ModelProto:
+    """The source's graph with these inputs and fresh output shapes, at `opset` or later.
+
+    A graph that ONNX cannot convert keeps its opset: baselines still run it, and TVM's outputs are checked.
+    """
     model = skeleton.read(source.skeleton)
     promised = _promised_sizes(model, source, specs)
+    ranks = {output.name: len(output.type.tensor_type.shape.dim) for output in model.graph.output}
     _forget_shapes(model)
     # ONNX's inference is stricter than any runtime, so its complaints count only if these shapes cause them.
     trusted = _contradiction(model) is None
     _change_fixed_batch(model, source, specs)
     _set_inputs(model, specs)
-    inferred = graphs.known_shapes(graphs.infer(model))
+    inferred = graphs.known_shapes(model)
     problem = (_contradiction(model) if trusted else None) or _misfit(model, inferred, promised)
     if problem:
         shapes = listed(f"{spec.name}={shape_text(spec.shape)}" for spec in specs)
@@ -35,22 +37,12 @@ def static_skeleton(source: Source, specs: Sequence[TensorSpec]) -> ModelProto:
             f"{quoted(source.name)} cannot take {shapes}: {problem}; "
             "use the --batch and --shape that it was exported with, or export it again"
         )
-    return model
-
-
-def upgraded(model: ModelProto, version: int) -> ModelProto:
-    """The graph at opset `version` or later, with fresh output shapes and no other notes of shapes.
-
-    A graph that ONNX cannot convert keeps its opset: baselines can still run it, and TVM's outputs are checked.
-    """
-    if graphs.opset(model) < version:
-        with contextlib.suppress(
-            RuntimeError, ValueError, IndexError, version_converter.ConvertError, InferenceError
-        ):
-            model = version_converter.convert_version(model, version)
+    model = graphs.converted(model, opset)
     _forget_shapes(model)
-    for output, fresh in zip(model.graph.output, list(graphs.infer(model).graph.output), strict=True):
-        output.type.CopyFrom(fresh.type)
+    for output in model.graph.output:
+        shape = inferred.get(output.name, (None,) * ranks.get(output.name, 0) or None)
+        if output.type.HasField("tensor_type"):
+            output.type.CopyFrom(onnx.helper.make_tensor_type_proto(output.type.tensor_type.elem_type, shape))
     return model
 
 
@@ -89,8 +81,8 @@ def _change_fixed_batch(model: ModelProto, source: Source, specs: Sequence[Tenso
         rebatch(model, changes, old, new)
     except FixedBatchError as error:
         raise InputError(
-            f"{quoted(source.name)} cannot run at batch {new}: it was exported with a fixed batch of {old}, and "
-            f"{error}; use --batch {old}, or export it with a dynamic batch"
+            f"{quoted(source.name)} cannot run at batch {new}: it was exported with a fixed batch of {old}, "
+            f"and {error}; use --batch {old}, or export it with a dynamic batch"
         ) from None
 
 
@@ -110,16 +102,15 @@ def _promised_sizes(model: ModelProto, source: Source, specs: Sequence[TensorSpe
 
 
 def _contradiction(model: ModelProto) -> str | None:
-    try:
-        graphs.infer(model, strict=True)
-    except InferenceError as error:
-        first = str(error).strip().partition("\n")[0]
-        return one_line(first.replace("[ShapeInferenceError]", "").replace("Inference error(s):", ""), 160)
-    return None
+    complaint = graphs.contradiction(model)
+    if complaint is None:
+        return None
+    first = complaint.strip().partition("\n")[0]
+    return one_line(first.replace("[ShapeInferenceError]", "").replace("Inference error(s):", ""), 160)
 
 
 def _misfit(model: ModelProto, shapes: graphs.Shapes, promised: dict[str, int]) -> str | None:
-    """What ONNX's inference lets through. Exports often declare a dynamic batch, yet reshape to a fixed one."""
+    """What inference lets through. Exports often declare a dynamic batch, yet reshape to a fixed one."""
     counts = {name: math.prod(filter(None, shape)) for name, shape in shapes.items() if all(shape)}
     for node in model.graph.node:
         if node.op_type == "Reshape" and not node.domain:
@@ -128,7 +119,7 @@ def _misfit(model: ModelProto, shapes: graphs.Shapes, promised: dict[str, int]) 
                 return f"a Reshape turns {shape_text(shapes[before])} into {shape_text(shapes[after])}"
     for name, size in promised.items():
         if size != 1 and shapes.get(name, ())[:1] == (1,):
-            return f"its output {quoted(name)} stays at {shape_text(shapes[name])}"
+            return f"its output {quoted(name)} keeps a batch of 1"
     for name, count in counts.items():
         if count > MAX_TENSOR_VALUES:
             return f"its tensor {quoted(name)} would have more than {MAX_TENSOR_VALUES:,} values"

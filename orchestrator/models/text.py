@@ -21,7 +21,11 @@ def listed(names: Iterable[str], limit: int = 8) -> str:
 
 
 def shape_text(shape: Iterable[object]) -> str:
-    return "x".join("?" if size is None else one_line(size) for size in shape) or "a scalar"
+    return "x".join(map(one_line, shape)) or "a scalar"
+
+
+def dimensions_text(dimensions: Iterable[object]) -> str:
+    return "[" + ", ".join("?" if size is None else one_line(size, 40) for size in dimensions) + "]"
 
 
 def shape_flag(name: str, shape: Iterable[object]) -> str:

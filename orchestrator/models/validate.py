@@ -20,16 +20,10 @@ MAX_NESTING = 16
 MAX_NODES = 500_000
 MAX_RANK = 32
 RECURRENT = ("LSTM", "GRU", "RNN")
-_DTYPES = {
-    helper.np_dtype_to_tensor_dtype(dtype): dtype.name
-    for dtype in map(
-        helper.tensor_dtype_to_np_dtype,
-        (
-            *(TensorProto.BOOL, TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE),
-            *(TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64),
-            *(TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64),
-        ),
-    )
+_KINDS = "BOOL FLOAT16 FLOAT DOUBLE INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
+_DTYPES: dict[int, str] = {
+    kind: helper.tensor_dtype_to_np_dtype(kind).name
+    for kind in map(TensorProto.DataType.Value, _KINDS.split())
 }
 
 
@@ -181,11 +175,11 @@ def _check_node(node: NodeProto, version: int) -> None:
         schema.min_input <= len(node.input) <= schema.max_input
         and schema.min_output <= len(node.output) <= schema.max_output
         and all(
-            kinds[name] == int(wanted.type) if name in kinds else not wanted.required
+            kinds[name] == wanted.type.value if name in kinds else not wanted.required
             for name, wanted in schema.attributes.items()
         )
     ):
-        raise _damaged(f"a {node.op_type} node's inputs, outputs or attributes do not fit opset {version}")
+        raise _damaged(f"one {node.op_type} node's inputs, outputs or attributes do not fit opset {version}")
 
 
 def _stored_names(graph: GraphProto) -> set[str]:

@@ -31,7 +31,7 @@ def prepare(
     shapes: Mapping[str, Shape] = MappingProxyType({}),
     inputs: Path | None = None,
 ) -> tuple[Workload, WorkloadFiles]:
-    """`batch` overrides the batch of `shapes` and `inputs`; without any of them it is the model's own, or 1."""
+    """`batch` overrides the batch of `shapes` and `inputs`; by default it is the model's own, or 1."""
     arrays = given.read_inputs(inputs, [each.name for each in source.inputs]) if inputs else {}
     batch, specs, batch_axes = resolve(source, batch, shapes, {name: a.shape for name, a in arrays.items()})
     graph = _graph(source, cache, specs, OPSET)
@@ -64,7 +64,7 @@ def original_graph(source: Source, cache: Cache, workload: Workload) -> Blob | N
 
 def _graph(source: Source, cache: Cache, specs: Sequence[TensorSpec], opset: int) -> Blob:
     def write(path: Path) -> None:
-        light = static.upgraded(static.static_skeleton(source, specs), opset)
+        light = static.static_skeleton(source, specs, opset)
         skeleton.join(light, {spec.name for spec in specs}, source.weights, path)
 
     key = memo.key_of("graph", source.key, [spec.shape for spec in specs], opset)

@@ -62,13 +62,15 @@ def _parse(path: Path) -> ModelProto:
     except DecodeError as error:
         if re.search("depth|recursion", str(error), re.IGNORECASE):
             raise InputError(
-                f"{quoted(path)} nests subgraphs more than {MAX_NESTING} deep; export it with less control flow"
+                f"{quoted(path)} nests subgraphs more than {MAX_NESTING} deep; "
+                "export it with less control flow"
             ) from None
         model.Clear()
     # A file that is cut between two fields still parses. The list of opsets follows the graph.
     if not model.HasField("graph") or not model.opset_import:
         raise InputError(
-            f"{quoted(path)} starts like an ONNX model but is truncated or damaged; download or export it again"
+            f"{quoted(path)} starts like an ONNX model but is truncated or damaged; "
+            "download or export it again"
         )
     return model
 

@@ -175,7 +175,7 @@ def _check_node(node: NodeProto, version: int) -> None:
         schema.min_input <= len(node.input) <= schema.max_input
         and schema.min_output <= len(node.output) <= schema.max_output
         and all(
-            kinds[name] == wanted.type.value if name in kinds else not wanted.required
+            kinds[name] == int(wanted.type) if name in kinds else not wanted.required  # type: ignore[call-overload]
             for name, wanted in schema.attributes.items()
         )
     ):

@@ -1,9 +1,11 @@
 """Opening a database, and its transactions."""
 
 import contextlib
+import json
 import os
 import re
 import sqlite3
+import struct
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -72,6 +74,8 @@ class Database:
                 yield connection
         except sa.exc.DBAPIError as error:
             raise DatabaseError(self.name, errors.explain(error.orig)) from error
+        except (json.JSONDecodeError, struct.error) as error:  # SQLite does not check what is inside a value
+            raise DatabaseError(self.name, errors.DAMAGED) from error
 
     def _revision(self, connection: sa.Connection) -> str | None:
         """The schema's revision, or None for a blank database. Any that we must not touch is refused."""

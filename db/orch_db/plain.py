@@ -1,7 +1,6 @@
 """Making any value fit for strict JSON."""
 
 import math
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,8 +13,6 @@ def plain(value: Any) -> Any:
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real):
+    if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
-    return str(value)
+    return plain(value.tolist()) if hasattr(value, "tolist") else str(value)  # numpy's arrays and scalars

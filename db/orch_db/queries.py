@@ -108,7 +108,7 @@ def list_runs(connection: sa.Connection, wanted: Filter, limit: int | None) -> S
         "device": wanted.device,
         "runtime": wanted.runtime,
     }
-    given = {name: value for name, value in equal.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in equal.items() if value is not None}
     indexed = _most_selective(given) if time is runs.c.created_at else ()
     for name, value in given.items():
         # SQLite has no statistics to choose an index by; an expression keeps it from the others.

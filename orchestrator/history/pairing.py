@@ -39,6 +39,10 @@ class Ranking:
     pairs: tuple[Pair, ...]  # each of the slower against the fastest
     unranked: tuple[Run, ...]
 
+    @property
+    def runs(self) -> tuple[Run, ...]:
+        return self.ranked + self.unranked
+
 
 def no_repeats(a: Run, b: Run) -> Iterable[Sequence[float]]:
     return ()

@@ -21,7 +21,7 @@ def run_detail(run: Run) -> RenderableType:
     latency = (
         "Latency" if outcome.status == "ok" else f"Latency (does not count: the run is {outcome.status})"
     )
-    sections = {
+    sections: dict[str, Section] = {
         f"Run {run.id}: {cell.workload.model.name} on {cell.device} with {cell.runtime}": _state(run),
         latency: _latency(run),
         "Apart from compute": _phases(run),

@@ -90,7 +90,7 @@ def pair_record(pair: Pair) -> dict[str, Any]:
 
 def standings_record(standings: Standings) -> dict[str, Any]:
     return {
-        "runs": [run_record(run) for each in standings.rankings for run in (*each.ranked, *each.unranked)],
+        "runs": [run_record(run) for each in standings.rankings for run in each.runs],
         "comparisons": [pair_record(pair) for each in standings.rankings for pair in each.pairs],
         "warnings": [asdict(warning) for warning in standings.warnings],
     }

@@ -8,7 +8,7 @@ from orchestrator.history.pairing import Pair, Ranking, rank
 from orchestrator.report import text
 from orchestrator.report.layout import Fields, Grid, Line
 from orchestrator.report.records import kernel_counts, throughput
-from orchestrator.values import Run
+from orchestrator.values import Run, Workload
 
 _NUMBERS = ("run", "job", "batch", "median ms", "95% interval", "items/s")
 _VERDICTS = {
@@ -26,9 +26,12 @@ def job_summary(runs: Sequence[Run]) -> RenderableType:
 
 def rankings_summary(rankings: Sequence[Ranking], *, dated: bool = False) -> RenderableType:
     parts: list[RenderableType] = []
-    for ranking in rankings:
-        parts += [*_ranking(ranking, dated), Line()]
-    if any(run.outcome.artifact for each in rankings for run in (*each.ranked, *each.unranked)):
+    titles = [_title(ranking.runs[0].cell.workload) for ranking in rankings]
+    for ranking, title in zip(rankings, titles, strict=True):
+        if titles.count(title) > 1:  # one name has been given to several graphs
+            title += f", graph {text.fact('graph', ranking.runs[0].cell.workload.model.graph_hash)}"
+        parts += [Line(title, bold=True), *_ranking(ranking, dated), Line()]
+    if any(run.outcome.artifact for each in rankings for run in each.runs):
         return Group(*parts, Line("Times are per batch. Kernels are tuned/ruled/unscheduled."))
     return Group(*parts[:-1])
 
@@ -83,18 +86,19 @@ def pair_summary(pair: Pair) -> RenderableType:
     return Group(*parts, Line(), Line(heading), Fields(changes))
 
 
-def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
-    runs = (*ranking.ranked, *ranking.unranked)
-    workload, scheduled = runs[0].cell.workload, _unusual_schedule(runs)
+def _title(workload: Workload) -> str:
     shapes = ", ".join(map(text.shape, workload.inputs)) or "none"
-    title = f"{workload.model.name}, batch {workload.batch}, {workload.precision}, input {shapes}"
-    yield Line(title, bold=True)
+    return f"{workload.model.name}, batch {workload.batch}, {workload.precision}, input {shapes}"
+
+
+def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
+    runs, scheduled = ranking.runs, _unusual_schedule(ranking.runs)
     yield Grid([_result(run, scheduled) for run in runs], right=_NUMBERS)
     if ranking.pairs:
         fastest = ranking.ranked[0]
         when = f", {text.short_time(fastest.created_at)}" if dated else ""
         yield Line()
-        yield Line(f"Latency over the lowest, {_place(fastest, scheduled)} (run {fastest.id}{when}):")
+        yield Line(f"Latency relative to {_place(fastest, scheduled)} (run {fastest.id}{when}):")
         ratios = [
             {
                 "place": _place(pair.b, scheduled),

@@ -17,6 +17,9 @@ SAME_WITHIN = 0.05
 # as much as three observed repeats.
 _PRIOR_DEVIATION = 0.025
 _PRIOR_WEIGHT = 3
+# Disturbed jobs give a long tail. With an exponential one, a variance is as uncertain as it would be from a
+# quarter as many normal values.
+_REPEAT_FREEDOM = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,14 @@ def job_allowance(repeats: Iterable[Sequence[float]] = ()) -> Allowance:
 
     Each of `repeats` holds the medians, one per job, of one artifact on one worker.
     """
-    squares, freedom = _PRIOR_WEIGHT * _PRIOR_DEVIATION**2, _PRIOR_WEIGHT
+    squares, freedom = 0.0, 0
     for medians in repeats:
         if len(medians) > 1:
             squares += statistics.variance(map(math.log, checked(medians))) * (len(medians) - 1)
             freedom += len(medians) - 1
-    return Allowance(squares / freedom, freedom)
+    pooled = (squares + _PRIOR_WEIGHT * _PRIOR_DEVIATION**2) / (freedom + _PRIOR_WEIGHT)
+    # The prior guards against a history that is quiet by luck. It must not talk down a noisy one.
+    return Allowance(max(pooled, squares / max(freedom, 1)), _PRIOR_WEIGHT + _REPEAT_FREEDOM * freedom)
 
 
 def ratio(

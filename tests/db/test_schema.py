@@ -1,0 +1,38 @@
+import sqlalchemy as sa
+from alembic.script import ScriptDirectory
+
+from orch_db import migrations, schema
+from orch_db.database import Database
+
+
+def definitions(connection):
+    """Each table's and index's SQL, whatever the order of its constraints."""
+    rows = connection.exec_driver_sql("SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL")
+    return {
+        name: sorted(line.strip(" \t,") for line in sql.splitlines())
+        for name, sql in rows
+        if name != schema.VERSION_TABLE
+    }
+
+
+def test_migrations_build_exactly_the_schema(tmp_path):
+    database = Database.open(tmp_path / "orch.db")
+    with database.read() as migrated, sa.create_engine("sqlite://").begin() as declared:
+        schema.metadata.create_all(declared)
+        assert definitions(migrated) == definitions(declared)
+        assert migrated.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+    database.close()
+
+
+def test_revision_is_the_newest_migration():
+    assert ScriptDirectory.from_config(migrations.config()).get_heads() == [schema.REVISION]
+
+
+def test_schema_can_be_stated_for_postgresql():
+    statements = []
+    engine = sa.create_mock_engine(
+        "postgresql://", lambda sql, *_: statements.append(str(sql.compile(dialect=engine.dialect)))
+    )
+    schema.metadata.create_all(engine, checkfirst=False)
+    assert sum("CREATE TABLE" in each for each in statements) == len(schema.metadata.tables)
+    assert any("median_ms DOUBLE PRECISION" in each for each in statements)

@@ -78,7 +78,7 @@ class Access:
 
 
 def merge_axes(accesses: Sequence[Access], axes: Sequence[int]) -> list[tuple[int, Shape]]:
-    """Walk `axes` of all `accesses` in as few loops as possible: (extent, stride in each), outermost first."""
+    """The fewest loops that walk `axes` of all `accesses`: (extent, stride in each), outermost first."""
     loops: list[tuple[int, Shape]] = []
     for axis in axes:
         extent, strides = accesses[0].shape[axis], tuple(access.strides[axis] for access in accesses)

@@ -12,7 +12,7 @@ from tvm import relax
 from orchestrator.compiler.backend import Backend, Rule
 from orchestrator.compiler.errors import explained
 from orchestrator.compiler.frontend import convert_node
-from orchestrator.compiler.graph.ir import Graph
+from orchestrator.compiler.graph.ir import Array, Graph
 from orchestrator.compiler.plan import Convert, Launch, Plan
 from orchestrator.compiler.specs import Spec
 from orchestrator.values import Kernel
@@ -96,7 +96,7 @@ class _Main:
         if step.weights:
             assert rule.pack
             packed = rule.pack(spec, params, self.graph.constants[step.weights])
-            args.insert(len(spec.inputs), relax.const(packed.reshape(-1)))
+            args.insert(len(spec.inputs), _constant(packed.reshape(-1)))
         call = relax.call_tir(symbol, args, relax.TensorType((spec.out.size,), spec.out.dtype))
         self.values[step.out] = self.builder.emit(call)
 
@@ -129,11 +129,16 @@ class _Main:
 
     def _shaped(self, buffer: str, shape: tuple[int, ...]) -> Any:
         if buffer in self.graph.constants:
-            return relax.const(np.array(self.graph.constants[buffer].reshape(shape), order="C"))
+            return _constant(self.graph.constants[buffer].reshape(shape))
         value = self.values[buffer]
         if _static_shape(value) == shape:
             return value
         return self.builder.emit(relax.op.reshape(value, relax.ShapeExpr(shape)))
+
+
+def _constant(array: Array) -> Any:
+    # Given a numpy array, TVM would narrow 64-bit types to 32.
+    return relax.const(tvm.runtime.tensor(np.asarray(array, order="C")))
 
 
 def _static_shape(value: Any) -> tuple[int, ...] | None:

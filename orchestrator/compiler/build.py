@@ -33,6 +33,8 @@ from orchestrator.values import Kernel, Target
 SCHEDULES = ("auto", "default", "stock")
 BACKENDS: dict[str, Backend] = {"llvm": cpu.BACKEND}  # by TVM's target kind
 _PASSES = (rewrite, patterns.fold_conv_scales, patterns.find_layer_norms)
+# LLVM's other names for these cores, which TVM does not recognize.
+_CPU_ALIASES = {"apple-m1": "apple-a14", "apple-m2": "apple-a15", "apple-m3": "apple-a16"}
 _CODE_BYTES = 8 << 20  # room on disk for what is not weights
 
 
@@ -60,6 +62,8 @@ def _resolve(target: Target) -> Any:
     if "kind" not in table and table["tag"] not in (tags := list(tvm.target.tag.list_tags())):
         hint = suggestion(table["tag"], map(str, tags))
         raise BuildError(f'TVM has no target tag "{table["tag"]}"{hint}; correct the target in the config')
+    if table.get("mcpu") in _CPU_ALIASES:
+        table["mcpu"] = _CPU_ALIASES[table["mcpu"]]
     with explained("TVM rejects the target", "correct the target in the config"):
         resolved = tvm.target.Target(table)
         host = resolved.host or (resolved if resolved.kind.name == "llvm" else tvm.target.Target("llvm"))
@@ -94,8 +98,7 @@ def _ruled(path: Path, target: Any) -> tuple[Any, tuple[Kernel, ...], int]:
         run(graph)
     module, kernels = assemble(graph, plan(graph, backend.image_order), backend, target)
     del graph  # the module has its own copy of the weights
-    executable = relax.build(module, target, relax_pipeline=None, tir_pipeline=backend.tir_pipeline)
-    return executable, kernels, _weight_bytes(module)
+    return _compile(module, kernels, target, backend.tir_pipeline), kernels, _weight_bytes(module)
 
 
 def _stock(path: Path, target: Any) -> tuple[Any, tuple[Kernel, ...], int]:
@@ -109,7 +112,13 @@ def _stock(path: Path, target: Any) -> tuple[Any, tuple[Kernel, ...], int]:
     kernels = tuple(
         Kernel(name, "unscheduled", (), _signature(module[name]), n, 0) for name, n in calls.items()
     )
-    return relax.build(module, target, relax_pipeline=None), kernels, _weight_bytes(module)
+    return _compile(module, kernels, target, "default"), kernels, _weight_bytes(module)
+
+
+def _compile(module: Any, kernels: tuple[Kernel, ...], target: Any, tir_pipeline: str) -> Any:
+    if not kernels:  # with no function to compile, TVM exports C source, which a linker cannot take
+        module["nothing"] = tvm.tirx.PrimFunc([], tvm.tirx.Evaluate(0)).with_attr("global_symbol", "nothing")
+    return relax.build(module, target, relax_pipeline=None, tir_pipeline=tir_pipeline)
 
 
 def _signature(function: Any) -> str:

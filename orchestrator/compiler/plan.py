@@ -144,9 +144,9 @@ class _Planner:
             return View(view.buffer, view.access.broadcast(out))
         if isinstance(core, MatMul):
             return View(view.buffer, view.access.broadcast(out[:-2] + shape[-2:]))
-        if isinstance(core, Pool) or (isinstance(core, Conv) and shape[1] >= _FEW_CHANNELS):
-            if view.access.strides[self.image_order[-1]] != 1:
-                return self._arrange(view, self.image_order)
+        slides = isinstance(core, Pool) or (isinstance(core, Conv) and shape[1] >= _FEW_CHANNELS)
+        if slides and view.access.strides[self.image_order[-1]] != 1:
+            return self._arrange(view, self.image_order)
         return view
 
     def _order(self, core: Core, inputs: Sequence[View], out: str) -> Shape:

@@ -55,6 +55,13 @@ def _variadic(r: Rewriter) -> str:
     return functools.reduce(lambda left, right: r.apply(function, left, right), r.inputs)
 
 
+def _div(r: Rewriter) -> str:
+    divisor = r.graph.number(r.inputs[1])
+    if divisor is not None and 1e-30 < abs(divisor) < 1e30:  # a product is several times quicker
+        return r.apply("mul", r.x, r.graph.constant(1 / r.known(1)))
+    return r.apply("div", *r.inputs)
+
+
 def _pow(r: Rewriter) -> str:
     exponent = r.graph.number(r.inputs[1])
     require(exponent in (0.5, 2, 3) and r.out_shape == r.shape(r.x))
@@ -197,7 +204,7 @@ def _dropout(r: Rewriter) -> str:
 REWRITES: dict[str, Callable[[Rewriter], str | list[str]]] = {
     **dict.fromkeys(_RESHAPES, lambda r: r.reshape(r.x, r.out_shape)),
     **dict.fromkeys(("Abs", "Erf", "Exp", "Log", "Neg", "Sigmoid", "Sqrt", "Tanh"), _unary),
-    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum"), _variadic),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Max", "Min", "Sum"), _variadic),
     "AveragePool": windows.pool,
     "BatchNormalization": _batch_norm,
     "Cast": lambda r: r.x,  # from float32 to float32
@@ -206,6 +213,7 @@ REWRITES: dict[str, Callable[[Rewriter], str | list[str]]] = {
     "Conv": windows.conv,
     "ConvTranspose": windows.conv_transpose,
     "DepthToSpace": _depth_to_space,
+    "Div": _div,
     "Dropout": _dropout,
     "Expand": lambda r: r.emit(Broadcast(), [r.x], r.out_shape),
     "Gather": _gather,

@@ -14,7 +14,6 @@ def conv(r: Rewriter) -> str:
 
 
 def conv_transpose(r: Rewriter) -> str:
-    require("output_shape" not in r.attrs and r.attrs.get("auto_pad", "NOTSET") in ("NOTSET", "VALID"))
     weights, groups = r.known(1), r.attrs.get("group", 1)
     window = _window(r, weights.shape[2:])
     require(r.out_shape[-1] >= window.stride[1])
@@ -49,10 +48,14 @@ def _window(r: Rewriter, size: Shape) -> Window:
     require(rank in (1, 2))
     stride, dilation = r.attrs.get("strides", [1] * rank), r.attrs.get("dilations", [1] * rank)
     pads = list(r.attrs.get("pads", [0] * 2 * rank))
-    if mode.startswith("SAME"):
+    if mode.startswith("SAME") or "output_shape" in r.attrs:
         for i in range(rank):
-            reach = (r.out_shape[2 + i] - 1) * stride[i] + (size[i] - 1) * dilation[i] + 1
-            total = max(reach - r.shape(r.x)[2 + i], 0)
+            given, made, span = r.shape(r.x)[2 + i], r.out_shape[2 + i], (size[i] - 1) * dilation[i] + 1
+            if r.op_type == "ConvTranspose":
+                total = (given - 1) * stride[i] + span + r.attrs.get("output_padding", [0] * rank)[i] - made
+                require(total >= 0)
+            else:
+                total = max((made - 1) * stride[i] + span - given, 0)
             pads[i] = total // 2 if mode == "SAME_UPPER" else total - total // 2
             pads[rank + i] = total - pads[i]
     require(min(pads) >= 0)

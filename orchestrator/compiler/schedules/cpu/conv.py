@@ -18,7 +18,7 @@ _COPY_LANES = 16
 
 @dataclass(frozen=True)
 class _Taps:
-    """Along one axis, tap t of `count` joins input `source + t * source_step` and weight `weight + t * ...`."""
+    """The products that make one output, along one axis: where inputs and weights start, and step."""
 
     count: Expr
     source: Expr

@@ -53,7 +53,7 @@ def exp(code: Code, x: Expr) -> Expr:
 
 
 def _near_zero(code: Code, x: Expr, odd_terms: Sequence[float], magnitude: Expr) -> Expr:
-    """An odd function: its series near 0, where `magnitude` loses digits, and that with x's sign elsewhere."""
+    """An odd function: its series near 0, where `magnitude` loses digits, else that with x's sign."""
     square = code.let(x * x)
     signed = tirx.call_llvm_pure_intrin(x.ty, "llvm.copysign", magnitude, x)
     return tirx.Select(square < _like(x, 0.01), x * _polynomial(square, odd_terms), signed)

@@ -24,7 +24,7 @@ class KernelCode(Code):
         return load(self.inputs[which], access.at(at), lanes, access.strides[axis])
 
     def finish(self, value: Expr, at: Sequence[Expr], axis: int = -1) -> None:
-        """Apply the formula to a vector of the core's results, from the index `at` along `axis`, and store it."""
+        """Store the formula of a vector of the core's results, which runs from `at` along `axis`."""
         lanes, values = lanes_of(value), [self.let(value)]
         for term in self.spec.formula:
             if term.op == "number":

@@ -25,7 +25,7 @@ from orchestrator.compiler.schedules.cpu.code import (
     start_of,
 )
 from orchestrator.compiler.schedules.cpu.kernel import KernelCode
-from orchestrator.compiler.schedules.cpu.machine import SERIAL_BELOW, Machine
+from orchestrator.compiler.schedules.cpu.machine import MIN_TASKS, SERIAL_BELOW, Machine
 from orchestrator.compiler.specs import Conv, Pool, Spec, Window
 
 _MAX_PIXELS = 8
@@ -36,6 +36,7 @@ _MAX_UNROLLED = 11  # columns of a window; a wider one is a loop
 class Params:
     pixels: int
     lanes: int
+    parts: int  # pieces of work that the channels are cut into
 
 
 def choose_depthwise(spec: Spec, machine: Machine) -> Params | None:
@@ -50,9 +51,11 @@ def choose_pool(spec: Spec, machine: Machine) -> Params | None:
 
 
 def _choose(spec: Spec, machine: Machine) -> Params:
-    _, channels, _, width = spec.out.shape
+    batch, channels, height, width = spec.out.shape
     pixels = min(range(1, min(width, _MAX_PIXELS) + 1), key=lambda n: ceil_div(width, n) * (n + 2))
-    return Params(pixels, min(machine.lanes, 1 << (channels.bit_length() - 1)))
+    lanes = min(machine.lanes, 1 << (channels.bit_length() - 1))
+    parts = ceil_div(2 * MIN_TASKS, batch * height * ceil_div(width, pixels))
+    return Params(pixels, lanes, min(parts, ceil_div(channels, lanes)))
 
 
 def pack(spec: Spec, params: Params, weights: Array) -> Array:
@@ -67,12 +70,14 @@ def emit(spec: Spec, params: Params) -> PrimFunc:
     code = KernelCode(spec, taps * channels if kind == "conv" else 0)
     neutral = splat(-math.inf if kind == "max" else 0.0, lanes)
     runs, parallel = ceil_div(width, params.pixels), spec.out.size * taps >= 4 * SERIAL_BELOW
+    vectors = ceil_div(channels, lanes)
+    share = ceil_div(vectors, params.parts)
 
-    with code.grid(batch, height, runs, parallel=parallel) as (n, y, run):
+    with code.grid(batch, height, runs, ceil_div(vectors, share), parallel=parallel) as (n, y, run, part):
         x = code.let(start_of(run, params.pixels, width))
         first, rows = map(code.let, _taps_within(window, 0, y, 0, spec.inputs[0].shape[2]))
-        with code.loop(ceil_div(channels, lanes)) as vector:
-            channel = code.let(start_of(vector, lanes, channels))
+        with code.loop(least(share, vectors - part * share) if vectors % share else share) as vector:
+            channel = code.let(start_of(part * share + vector, lanes, channels))
             sums = [code.variable(neutral) for _ in range(params.pixels)]
             with code.loop(rows) as i:
                 _add_row(code, window, kind, sums, neutral, [n, channel, y, x], code.let(first + i), lanes)

@@ -1,0 +1,91 @@
+"""Time and peak memory of a cold build with our rules, against a stock TVM build of the same model.
+
+    python benchmarks/build_cost.py [MODEL] [--repeats N]
+
+Each build is a fresh process, from its first import to the linked library. The stock build is plain TVM:
+from_onnx, tvm.compile and export_library. Exits 1 if a goal is missed.
+"""
+
+import argparse
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from orch_worker.cache import Cache
+from orchestrator import models
+from orchestrator.compiler import targets
+
+MAX_RATIO = 3.0
+MAX_BYTES = 2e9
+
+BUILDS = {
+    "stock": """
+import json, sys, onnx, tvm
+from tvm.relax.frontend.onnx import from_onnx
+graph, target, out = sys.argv[1:]
+tvm.compile(from_onnx(onnx.load(graph)), tvm.target.Target(json.loads(target))).export_library(out)
+""",
+    "orch": """
+import sys
+from pathlib import Path
+from orchestrator.compiler.build import build
+from orchestrator.values import Target
+graph, target, out = sys.argv[1:]
+build(Path(graph), Target(target), "default", Path(out))
+""",
+}
+
+
+def measure(name: str, *args: str) -> tuple[float, int]:
+    """Seconds, and the peak resident bytes of the build's largest process."""
+    started = time.perf_counter()
+    child = subprocess.Popen([sys.executable, "-W", "ignore", "-c", BUILDS[name], *args])
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    if child.returncode:
+        sys.exit(f"the {name} build failed")
+    return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model", nargs="?", default="resnet50", help="a built-in name or an ONNX file")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    info = Path("/proc/cpuinfo")
+    flags = info.read_text().split() if info.exists() else []
+    target = targets.from_hardware({"arch": platform.machine(), "os": platform.system(), "cpu_flags": flags})
+
+    samples: dict[str, list[tuple[float, int]]] = {name: [] for name in BUILDS}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        cache = Cache(folder / "cache")
+        _, files = models.prepare(*models.load_model(options.model, cache), cache)
+        for _ in range(options.repeats):
+            for name in BUILDS:
+                samples[name].append(measure(name, str(files.graph.path), target.spec, f"{folder}/{name}.so"))
+        sizes = {name: (folder / f"{name}.so").stat().st_size for name in BUILDS}
+        cache.close()
+
+    seconds = {name: statistics.median(spent for spent, _ in runs) for name, runs in samples.items()}
+    peaks = {name: max(peak for _, peak in runs) for name, runs in samples.items()}
+    print(f"{options.model} for {targets.describe(target)}, median of {options.repeats}")
+    for name in BUILDS:
+        print(
+            f"{name:6} {seconds[name]:5.1f} s  peak {peaks[name] / 1e9:.2f} GB  library {sizes[name] / 1e6:.0f} MB"
+        )
+    ratio = seconds["orch"] / seconds["stock"]
+    met = ratio <= MAX_RATIO and peaks["orch"] < MAX_BYTES
+    print(
+        f"ratio {ratio:.2f}; goal of {MAX_RATIO:g}× and {MAX_BYTES / 1e9:g} GB {'met' if met else 'MISSED'}"
+    )
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -8,7 +8,7 @@ import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.home import home
@@ -16,7 +16,6 @@ from orchestrator.jobs.progress import Reporter
 from orchestrator.jobs.request import MAX_TIME_S, QUEUE_TIMEOUT_S, Request
 from orchestrator.values import Run
 
-T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 
@@ -46,7 +45,7 @@ def submit(
     that fails is returned with the others. `on_progress` is called from several threads.
     """
     request = Request(
-        models=tuple(os.fspath(model) for model in _several(models)),
+        models=tuple(map(os.fspath, _several(models))),
         devices=_several(devices),
         name=name,
         batches=_several(batch),
@@ -94,7 +93,5 @@ def explaining_full_disk() -> Iterator[None]:
         ) from error
 
 
-def _several(value: T | Sequence[T]) -> tuple[T, ...]:
-    if isinstance(value, str | os.PathLike | int):
-        return (value,)  # type: ignore[return-value]
-    return tuple(value)  # type: ignore[arg-type]
+def _several(value: Any) -> tuple[Any, ...]:
+    return (value,) if isinstance(value, str | os.PathLike | int) else tuple(value)

@@ -17,17 +17,6 @@ def batches(values: Sequence[str] | None) -> tuple[int, ...]:
     return tuple(int(word) for word in words(values))
 
 
-def tags(values: Sequence[str] | None) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for text in values or ():
-        key, equals, value = text.partition("=")
-        if not equals:
-            raise InputError(f'--tag "{text}" has no value; write it as in --tag release=1.4')
-        if found.setdefault(key.strip(), value) != value:
-            raise InputError(f'--tag "{key}" is given two values; keep one')
-    return found
-
-
 def complete_model(incomplete: str) -> list[str]:
     from orchestrator.models.catalog import BUILT_INS
 

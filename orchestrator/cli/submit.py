@@ -10,6 +10,7 @@ from orchestrator import api
 from orchestrator.cli import parsing
 from orchestrator.cli.options import Config, Db, Json
 from orchestrator.cli.output import note, print_json, show
+from orchestrator.history.tags import parse_tags
 from orchestrator.jobs.request import MAX_TIME_S, QUEUE_TIMEOUT_S, Request
 from orchestrator.values import Run
 
@@ -77,7 +78,7 @@ def submit(
         precisions=parsing.words(precision or ["fp32"]),
         runtimes=parsing.words(runtimes or ["tvm"]),
         schedules=parsing.words(schedule or ["auto"]),
-        tags=parsing.tags(tag),
+        tags=parse_tags(tag or ()),
         max_time=max_time,
         run_timeout=run_timeout,
         queue_timeout=queue_timeout,

@@ -1,6 +1,7 @@
 """Runs a job."""
 
 import contextlib
+import functools
 import getpass
 import os
 import socket
@@ -55,7 +56,7 @@ def run_job(request: Request, command: str, config: Place, db: Place, report: Re
                 runner.order(_groups(mine, workloads))
                 _together([runner.serve] * min(device.workers, len(workloads)), processes)
 
-            _together([lambda device=device: measure_on(device) for device in devices], processes)  # type: ignore[misc]
+            _together([functools.partial(measure_on, device) for device in devices], processes)
         return store.runs_of(job.id)
 
 

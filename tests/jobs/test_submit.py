@@ -54,13 +54,13 @@ def test_two_devices_and_two_runtimes_give_four_checked_runs(tmp_path):
 
 def test_a_repeat_neither_builds_nor_uploads_and_new_weights_do_both(tmp_path):
     def run(seed):
-        (only,) = orchestrator.submit(dense_model(tmp_path / "net.onnx", seed), max_time=0.2)
+        (only,) = orchestrator.submit(dense_model(tmp_path / "dense.onnx", seed), max_time=0.2)
         return only
 
     first, repeat, retrained = run(0), run(0), run(1)
     assert [each.outcome.artifact.cached for each in (first, repeat, retrained)] == [False, True, False]
     assert [each.outcome.uploaded_bytes > 0 for each in (first, repeat, retrained)] == [True, False, True]
-    assert [run.id for run in orchestrator.list_runs(model="net")] == [retrained.id, repeat.id, first.id]
+    assert [run.id for run in orchestrator.list_runs(model="dense")] == [retrained.id, repeat.id, first.id]
     stored = orchestrator.get_run(first.id).outcome
     assert len(stored.rounds) >= 5 and all(each.samples_ms for each in stored.rounds)
     assert all(time > 0 for time in vars(stored.measurement.phases_ms).values())

@@ -1,0 +1,62 @@
+"""orch's kernels against ONNX Runtime on this CPU: same worker, same threads, interleaved rounds, no tuning.
+
+    ./run python benchmarks/cpu_speed.py [MODEL...]
+
+Exits 1 if a model misses its goal. MiniLM is downloaded from Hugging Face.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import orchestrator
+from orch_worker import cores
+
+GOALS = {"resnet50": 1.2, "resnet18": 1.5, "mobilenet_v2": 1.5, "minilm": 1.5}
+
+
+def workload(model: str) -> dict[str, object]:
+    if model != "minilm":
+        return {"models": model}
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    return {"models": path, "name": model, "shapes": {"input_ids": (1, 128)}}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(GOALS))
+    parser.add_argument("--max-time", type=float, default=10)
+    arguments = parser.parse_args()
+    missed = False
+    print(f"{'model':14}{'threads':>8}{'orch ms':>10}{'ORT ms':>10}  ratio (95% interval)  goal")
+    with tempfile.TemporaryDirectory() as folder:
+        config, db = Path(folder, "orch.toml"), Path(folder, "orch.db")
+        counts = sorted({1, len(cores.physical())})
+        config.write_text("".join(f"[devices.t{n}]\nworkers = [{{ threads = {n} }}]\n" for n in counts))
+        for model in arguments.models:
+            for threads in counts:  # one job each, so that neither disturbs the other
+                ours, peer = orchestrator.submit(
+                    **workload(model),
+                    devices=f"t{threads}",
+                    runtimes=["tvm", "onnxruntime"],
+                    schedule="default",
+                    max_time=arguments.max_time,
+                    config=config,
+                    db=db,
+                )
+                if {ours.outcome.check.status, peer.outcome.check.status} != {"passed"}:
+                    sys.exit(f"{model}: {ours.outcome.error or peer.outcome.error or 'not checked'}")
+                ratio = orchestrator.compare(peer.id, ours.id, db=db)
+                times = "".join(f"{run.outcome.measurement.latency_ms.median:10.2f}" for run in (ours, peer))
+                goal = GOALS.get(model, float("inf"))
+                missed |= ratio.ratio > goal
+                interval = f"{ratio.ratio:.2f} ({ratio.ci_low:.2f}-{ratio.ci_high:.2f})"
+                print(f"{model:14}{threads:8}{times}  {interval:22}{goal}", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,100 @@
+"""Logging in with the user's keys. No password or passphrase is ever asked for."""
+
+import base64
+import contextlib
+import os
+import shlex
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
+from paramiko.agent import AgentSSH
+
+from orchestrator.fleet.ssh.errors import AuthenticationError
+from orchestrator.fleet.ssh.settings import Hop
+
+_AGENT_TIMEOUT_S = 60  # an agent may ask its user to confirm
+
+
+def log_in(transport: paramiko.Transport, hop: Hop) -> None:
+    locked: list[Path] = []
+    refused = 0
+    with _agent_keys(hop) as held:
+        for key in _keys(hop, held, locked):
+            try:
+                if not transport.auth_publickey(hop.user, key):
+                    return
+                raise AuthenticationError(
+                    f"{hop.name} wants a second factor after the key, and orch asks for none; "
+                    "have its owner allow this account to log in by key alone"
+                )
+            except paramiko.BadAuthenticationType as error:
+                raise AuthenticationError(
+                    f"{hop.name} takes no keys, and orch asks for no password; "
+                    "set PubkeyAuthentication yes in its sshd_config, then use ssh-copy-id"
+                ) from error
+            except paramiko.SSHException as error:
+                if "timeout" in str(error).lower() or (not transport.is_active() and not refused):
+                    raise
+                if not transport.is_active():
+                    raise AuthenticationError(
+                        f"{hop.name} hung up after refusing {refused} keys; name the right one with "
+                        "IdentityFile and IdentitiesOnly in ~/.ssh/config, or add one with ssh-copy-id"
+                    ) from error
+                refused += 1
+    with contextlib.suppress(paramiko.SSHException):
+        if not transport.auth_none(hop.user):  # as Tailscale's SSH server allows
+            return
+    if locked:
+        fix = f"load the one that has a passphrase with: ssh-add {shlex.quote(str(locked[0]))}"
+    else:
+        port = f"-p {hop.port} " if hop.port != 22 else ""
+        fix = f"{'add one' if refused else 'make one with ssh-keygen, and add it'} with: "
+        fix += f"ssh-copy-id {port}{hop.user}@{hop.name}"
+    raise AuthenticationError(f"{hop.name} accepts no key of yours for the user {hop.user}; {fix}")
+
+
+def _keys(hop: Hop, held: tuple[Any, ...], locked: list[Path]) -> Iterator[Any]:
+    """As ssh orders them: named keys that the agent holds, the agent's others, then files."""
+    public = {path: _public_half(path) for path in hop.identities}
+    yield from (key for key in held if key.asbytes() in public.values())
+    if not hop.identities_only:
+        yield from (key for key in held if key.asbytes() not in public.values())
+    for path in hop.identities:
+        if any(key.asbytes() == public[path] for key in held):
+            continue
+        try:
+            key = paramiko.PKey.from_path(path)
+        except (TypeError, paramiko.PasswordRequiredException):
+            locked.append(path)
+        except (OSError, ValueError, UnsupportedAlgorithm, paramiko.SSHException, paramiko.UnknownKeyType):
+            continue
+        else:
+            yield key
+
+
+def _public_half(path: Path) -> bytes | None:
+    for file in (Path(f"{path}.pub"), path):
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            words = file.read_text().split()
+            if not words[0].startswith("-"):
+                return base64.b64decode(words[1])
+    return None
+
+
+@contextlib.contextmanager
+def _agent_keys(hop: Hop) -> Iterator[tuple[Any, ...]]:
+    """paramiko's `Agent` can only use SSH_AUTH_SOCK, and ~/.ssh/config may name another socket."""
+    named = hop.agent or "SSH_AUTH_SOCK"
+    path = os.environ.get(named, "") if named == "SSH_AUTH_SOCK" else os.path.expandvars(named)
+    agent = AgentSSH()
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.settimeout(_AGENT_TIMEOUT_S)
+        with contextlib.suppress(OSError, paramiko.SSHException):
+            if path not in ("", "none"):
+                sock.connect(str(Path(path).expanduser()))
+                agent._connect(sock)
+        yield agent.get_keys()

@@ -64,13 +64,18 @@ def submit(
 
 
 def submit_request(
-    request: Request, config: Path | str | None, db: Path | str | None, on_progress: Reporter | None
+    request: Request,
+    config: Path | str | None,
+    db: Path | str | None,
+    on_progress: Reporter | None,
+    *,
+    detach: bool = False,
 ) -> list[Run]:
     request = request.checked()
     from orchestrator.jobs.job import run_job
 
     with explaining_full_disk():
-        return run_job(request, command_line(), config, db, on_progress or (lambda _: None))
+        return run_job(request, command_line(), config, db, on_progress or (lambda _: None), detach=detach)
 
 
 def command_line() -> str:

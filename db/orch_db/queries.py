@@ -1,4 +1,4 @@
-"""Every statement, on rows as plain mappings. No read's cost grows with the number of runs."""
+"""The statements about runs, on rows as plain mappings. No read's cost grows with the number of runs."""
 
 import hashlib
 import importlib
@@ -69,20 +69,10 @@ def update_unended(connection: sa.Connection, values: Row, *, run: int) -> bool:
     return connection.execute(statement.values(values)).rowcount > 0
 
 
-def end_job(connection: sa.Connection, job: int, values: Row, unended_runs: Row) -> None:
-    connection.execute(jobs.update().where(jobs.c.id == job, jobs.c.ended_at.is_(None)).values(values))
-    connection.execute(runs.update().where(runs.c.job_id == job, runs.c.ended_at.is_(None)), unended_runs)
-
-
 def by_id(connection: sa.Connection, table: sa.Table, id: int) -> Row | None:
-    if not _is_id(id):
+    if not is_id(id):
         return None
     return connection.execute(table.select().where(table.c.id == id)).mappings().first()
-
-
-def running_jobs(connection: sa.Connection, host: str) -> Sequence[Row]:
-    statement = sa.select(jobs.c.id, jobs.c.controller).where(jobs.c.status == "running", jobs.c.host == host)
-    return connection.execute(statement).mappings().all()
 
 
 def rounds_of(connection: sa.Connection, run: int) -> Sequence[Row]:
@@ -92,7 +82,7 @@ def rounds_of(connection: sa.Connection, run: int) -> Sequence[Row]:
 
 def list_runs(connection: sa.Connection, wanted: Filter, limit: int | None) -> Sequence[Row]:
     """The runs that match, newest first."""
-    if wanted.job is not None and not _is_id(wanted.job):
+    if wanted.job is not None and not is_id(wanted.job):
         return []
     statement, time, id = runs.select(), runs.c.created_at, runs.c.id
     for position, (key, value) in enumerate(wanted.tags.items()):
@@ -117,7 +107,7 @@ def list_runs(connection: sa.Connection, wanted: Filter, limit: int | None) -> S
         statement = statement.where(time >= wanted.since)
     if wanted.until:
         statement = statement.where(time < wanted.until)
-    if limit is not None and _is_id(limit):
+    if limit is not None and is_id(limit):
         statement = statement.limit(limit)
     return connection.execute(statement.order_by(time.desc(), id.desc())).mappings().all()
 
@@ -152,13 +142,15 @@ def models_from(connection: sa.Connection, source: str) -> Sequence[str]:
 
 
 def with_related(connection: sa.Connection, rows: Sequence[Row]) -> list[RunRows]:
-    def fetch(column: sa.Column[Any], reference: str) -> dict[Any, Row]:
-        return {row[column.name]: row for row in _among(connection, column, {r[reference] for r in rows})}
+    def fetch(column: sa.Column[Any], reference: str, *only: sa.Column[Any]) -> dict[Any, Row]:
+        found = among(connection, column, {row[reference] for row in rows}, *only)
+        return {row[column.name]: row for row in found}
 
-    job, workload = fetch(jobs.c.id, "job_id"), fetch(workloads.c.digest, "workload")
+    job = fetch(jobs.c.id, "job_id", jobs.c.username, jobs.c.command)  # its request grows with its runs
+    workload = fetch(workloads.c.digest, "workload")
     artifact, worker = fetch(artifacts.c.digest, "artifact"), fetch(workers.c.digest, "worker")
     tagged: dict[int, dict[str, str]] = {row["id"]: {} for row in rows}
-    for tag in _among(connection, tags.c.run_id, tagged):
+    for tag in among(connection, tags.c.run_id, tagged):
         tagged[tag["run_id"]][tag["key"]] = tag["value"]
     return [
         RunRows(
@@ -173,11 +165,14 @@ def with_related(connection: sa.Connection, rows: Sequence[Row]) -> list[RunRows
     ]
 
 
-def _among(connection: sa.Connection, column: sa.Column[Any], wanted: Collection[Any]) -> Iterator[Row]:
+def among(
+    connection: sa.Connection, column: sa.Column[Any], wanted: Collection[Any], *only: sa.Column[Any]
+) -> Iterator[Row]:
+    """The rows whose `column` has a wanted value: whole, or that column and `only` these others."""
     values = [value for value in wanted if value is not None]
+    statement = sa.select(column, *only) if only else column.table.select()
     for start in range(0, len(values), _CHUNK):
-        statement = column.table.select().where(column.in_(values[start : start + _CHUNK]))
-        yield from connection.execute(statement).mappings()
+        yield from connection.execute(statement.where(column.in_(values[start : start + _CHUNK]))).mappings()
 
 
 def _most_selective(given: Mapping[str, Any]) -> tuple[str, ...]:
@@ -191,5 +186,5 @@ def _most_selective(given: Mapping[str, Any]) -> tuple[str, ...]:
     return ("runtime",) if "runtime" in given else ("status",)
 
 
-def _is_id(number: int) -> bool:
+def is_id(number: int) -> bool:
     return 0 <= number < 2**31  # a driver raises on a number that its column cannot hold

@@ -35,6 +35,8 @@ jobs = Table(
     _required("username", Text),
     _required("host", Text),
     _required("controller", Json),  # the process on that host: its pid and its start time
+    _required("sitting", sa.Integer),  # 1, and one more for each resume; only its controller may write
+    _required("seen_at", Utc),  # the controller's last sign of life, for readers on other hosts
     _required("command", Text),
     _required("request", Json),
     _required("created_at", Utc),

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import devices, history, models, submit
+from orchestrator.cli import devices, history, jobs, models, submit
 from orchestrator.cli.output import note
 from orchestrator.errors import OrchError
 
@@ -22,6 +22,10 @@ app = typer.Typer(
 )
 for command in (
     submit.submit,
+    jobs.jobs,
+    jobs.wait,
+    jobs.cancel,
+    jobs.resume,
     history.history,
     history.show,
     history.compare,

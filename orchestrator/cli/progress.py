@@ -1,5 +1,6 @@
 """A job's progress on standard error."""
 
+import itertools
 import threading
 from types import TracebackType
 
@@ -27,14 +28,19 @@ class ProgressView:
             Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) if live else None
         )
         self._active: dict[str, Progress] = {}
+        self._queued: dict[str, Progress] = {}
         self._turn = threading.Lock()
 
     def __call__(self, progress: Progress) -> None:
         with self._turn:
-            before = self._active.get(progress.subject)
-            self._active[progress.subject] = progress
+            subject = progress.subject
+            into, other = self._active, self._queued
+            if progress.stage == "queue":
+                into, other = other, into
+            before = other.pop(subject, None) or into.get(subject)
+            into[subject] = progress
             if progress.stage == "done":
-                del self._active[progress.subject]
+                del into[subject]
             if progress == before:
                 return
             if self._live:
@@ -54,11 +60,10 @@ class ProgressView:
             self._live.stop()
 
     def _lines(self) -> Text:
-        lines = [
-            _line(each) for each in sorted(self._active.values(), key=lambda each: each.stage == "queue")
-        ]
-        more = [f"and {len(lines) - _MAX_LINES} more"] if len(lines) > _MAX_LINES else []
-        return Text("\n".join(lines[:_MAX_LINES] + more), no_wrap=True, overflow="crop")
+        shown = itertools.islice(itertools.chain(self._active.values(), self._queued.values()), _MAX_LINES)
+        hidden = len(self._active) + len(self._queued) - _MAX_LINES
+        lines = [*map(_line, shown), *([f"and {hidden} more"] if hidden > 0 else [])]
+        return Text("\n".join(lines), no_wrap=True, overflow="crop")
 
 
 def _line(progress: Progress) -> str:

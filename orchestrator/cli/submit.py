@@ -2,28 +2,31 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from orchestrator import api
 from orchestrator.cli import parsing
-from orchestrator.cli.options import Config, Db, Json
+from orchestrator.cli.options import Db, Json
 from orchestrator.cli.output import note, print_json, show
 from orchestrator.history.tags import parse_tags
-from orchestrator.jobs.request import MAX_TIME_S, QUEUE_TIMEOUT_S, Request
+from orchestrator.jobs.endings import exit_status
+from orchestrator.jobs.request import Request
 from orchestrator.values import Run
 
-_NO_ANSWER_CODES = {"unreachable", "queue_timeout"}
+Detach = Annotated[bool, typer.Option("--detach", help="Print the job's id, and run it in the background.")]
+# ORCH_CONFIG is read later, so that it yields to the fleet file of a suite or of a resumed job.
+ConfigFlag = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="The fleet file.")]
 
 
 def submit(
     models: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="MODEL...", help="Built-in names or ONNX files.", autocompletion=parsing.complete_model
         ),
-    ],
+    ] = None,
     devices: Annotated[
         list[str] | None,
         typer.Option(
@@ -49,18 +52,22 @@ def submit(
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="A tag for the runs. Repeatable.")
     ] = None,
     max_time: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Measuring budget of each run.")
-    ] = MAX_TIME_S,
+        float | None, typer.Option(metavar="SECONDS", help="Measuring budget of each run. [default: 10]")
+    ] = None,
     run_timeout: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="Fail a run whose rounds take longer. [default: 600]"),
     ] = None,
     queue_timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long to wait for a worker.")
-    ] = QUEUE_TIMEOUT_S,
-    priority: Annotated[int, typer.Option(help="Higher goes first in the queue.")] = 0,
+        float | None, typer.Option(metavar="SECONDS", help="How long to wait for a worker. [default: 3600]")
+    ] = None,
+    priority: Annotated[int | None, typer.Option(help="Higher goes first in the queue. [default: 0]")] = None,
+    suite: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A TOML file of models and flags. Flags override it.")
+    ] = None,
+    detach: Detach = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the input and list the runs.")] = False,
-    config: Config = None,
+    config: ConfigFlag = None,
     db: Db = None,
     json: Json = False,
 ) -> None:
@@ -68,27 +75,46 @@ def submit(
     from orchestrator.cli.progress import ProgressView
     from orchestrator.models import parse_shapes
 
-    request = Request(
-        models=tuple(models),
-        devices=parsing.words(devices),
-        name=name,
-        batches=parsing.batches(batch),
-        shapes=parse_shapes(shape or ()),
-        inputs=None if inputs is None else str(inputs),
-        precisions=parsing.words(precision or ["fp32"]),
-        runtimes=parsing.words(runtimes or ["tvm"]),
-        schedules=parsing.words(schedule or ["auto"]),
-        tags=parse_tags(tag or ()),
-        max_time=max_time,
-        run_timeout=run_timeout,
-        queue_timeout=queue_timeout,
-        priority=priority,
-    )
+    flags: dict[str, Any] = {
+        "models": tuple(models) if models else None,
+        "devices": parsing.words(devices) or None,
+        "name": name,
+        "batches": parsing.batches(batch) or None,
+        "shapes": parse_shapes(shape) if shape else None,
+        "inputs": None if inputs is None else str(inputs),
+        "precisions": parsing.words(precision) if precision else None,
+        "runtimes": parsing.words(runtimes) if runtimes else None,
+        "schedules": parsing.words(schedule) if schedule else None,
+        "tags": parse_tags(tag) if tag else None,
+        "max_time": max_time,
+        "run_timeout": run_timeout,
+        "queue_timeout": queue_timeout,
+        "priority": priority,
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
+    if suite:
+        from orchestrator.jobs.suite import load_suite
+
+        request, its_config = load_suite(suite, given)
+        config = config or its_config
+    else:
+        request = Request(**given)
     if dry_run:
         return _list_cells(request.checked(), config, json)
     with ProgressView() as progress:
-        runs = api.submit_request(request, config, db, progress)
-    conclude(runs, json)
+        runs = api.submit_request(request, config, db, progress, detach=detach)
+    (announce if detach else conclude)(runs, json)
+
+
+def announce(runs: Sequence[Run], json: bool) -> None:
+    """Print the id of a job that goes on in the background."""
+    from orchestrator.report.records import run_record
+
+    job = runs[0].job
+    if json:
+        return print_json({"job": job, "runs": [run_record(run) for run in runs]})
+    print(job, flush=True)
+    note(f"Job {job} runs in the background. Get its results with: orch wait {job}")
 
 
 def conclude(runs: Sequence[Run], json: bool) -> None:
@@ -107,13 +133,18 @@ def conclude(runs: Sequence[Run], json: bool) -> None:
         if run.outcome.error:
             remarks.setdefault(("error", run.outcome.error), []).append(run.id)
     for (kind, text), ids in sorted(remarks.items(), key=lambda remark: remark[0][0] == "error"):
-        note(f"{kind}: run{'s' if len(ids) > 1 else ''} {', '.join(map(str, ids))}: {text}")
+        note(f"{kind}: run{'s' if len(ids) > 1 else ''} {_spans(ids)}: {text}")
     raise typer.Exit(exit_status(runs))
 
 
-def exit_status(runs: Sequence[Run]) -> int:
-    codes = {run.outcome.error_code for run in runs if run.outcome.status != "ok"}
-    return 0 if not codes else 4 if codes <= _NO_ANSWER_CODES else 1
+def _spans(ids: Sequence[int]) -> str:
+    """Such as `1, 2, 5-40`."""
+    spans: list[list[int]] = []
+    for each in ids:
+        if not spans or spans[-1][-1] != each - 1:
+            spans.append([])
+        spans[-1].append(each)
+    return ", ".join(f"{span[0]}-{span[-1]}" if span[2:] else ", ".join(map(str, span)) for span in spans)
 
 
 def _list_cells(request: Request, config: Path | None, json: bool) -> None:

@@ -2,17 +2,18 @@
 
 import contextlib
 import functools
-import getpass
-import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from pathlib import Path
 
 from orch_worker.cache import Cache
 from orchestrator.fleet.fleet import Device, Fleet
 from orchestrator.home import home
 from orchestrator.jobs import plan
+from orchestrator.jobs.background import Background
+from orchestrator.jobs.control import user
 from orchestrator.jobs.device_runner import DeviceRunner, Group
 from orchestrator.jobs.leasing import Leasing
 from orchestrator.jobs.processes import Processes
@@ -20,88 +21,118 @@ from orchestrator.jobs.products import Products
 from orchestrator.jobs.progress import Reporter
 from orchestrator.jobs.recorder import Recorder
 from orchestrator.jobs.request import Request
-from orchestrator.store import Store
-from orchestrator.values import Cell, Run
+from orchestrator.jobs.sitting import Order, holding
+from orchestrator.store import Sitting, Store
+from orchestrator.values import Cell, Run, Workload
 
 Place = Path | str | None
 
 
-def run_job(request: Request, command: str, config: Place, db: Place, report: Reporter) -> list[Run]:
-    with contextlib.ExitStack() as stack:
-        fleet = stack.enter_context(contextlib.closing(Fleet(config)))
-        devices = fleet.select(request.devices)
-        processes = stack.enter_context(contextlib.closing(Processes()))
-        processes.parent("rpc")  # it imports TVM while the models load
-        cache = stack.enter_context(Cache(home() / "cache", fleet.config.cache.limit_bytes))
-        workloads = plan.prepare_workloads(request, len(devices), cache)
-        cells = plan.matrix(request, workloads, [device.name for device in devices])
-        store = stack.enter_context(Store.open(db))
-        job = store.create_job(
-            cells, tags=request.tags, user=user(), command=command, request=request.as_json()
-        )
-        with _ending(store, job.id):
-            runs = store.runs_of(job.id)
-            recorder = Recorder(store, runs, report)
-            products = stack.enter_context(contextlib.closing(Products(cache, processes, report)))
-            fleet.start(processes.parent("rpc"), devices)
-            holder = f"{job.user}@{socket.gethostname()} job {job.id}"
+@dataclass(frozen=True)
+class Bench:
+    """What a job works with."""
 
-            def measure_on(device: Device) -> None:
-                mine = [run for run in runs if run.cell.device == device.name]
-                if absence := fleet.absence(device):
-                    return recorder.fail([run.id for run in mine], "unreachable", absence)
-                runner = DeviceRunner(
-                    device, request, Leasing(device, request, holder, processes), products, recorder
-                )
-                runner.order(_groups(mine, workloads))
-                _together([runner.serve] * min(device.workers, len(workloads)), processes)
+    fleet: Fleet
+    devices: list[Device]
+    cache: Cache
 
-            _together([functools.partial(measure_on, device) for device in devices], processes)
-        return store.runs_of(job.id)
+    @property
+    def names(self) -> list[str]:
+        return [device.name for device in self.devices]
+
+
+def run_job(
+    request: Request, command: str, config: Place, db: Place, report: Reporter, *, detach: bool = False
+) -> list[Run]:
+    """The job's runs once they have ended or, with `detach`, as they were queued."""
+    with open_bench(config, request.devices) as bench, runner(bench, config, db, report, detach) as run:
+        workloads = plan.prepare_workloads(request, len(bench.devices), bench.cache)
+        cells = plan.matrix(request, workloads, bench.names)
+        file = bench.fleet.config_file
+        stored = plan.anchored(request, Path.cwd()).as_json()
+        stored["config"] = plan.path_from(Path.cwd(), str(file)) if file.exists() else None
+        with Store.open(db) as store:
+            job = store.create_job(cells, tags=request.tags, user=user(), command=command, request=stored)
+            return run(store, Order(Sitting(job.id), request, workloads, bench.names))
+
+
+def measure(bench: Bench, processes: Processes, report: Reporter, store: Store, order: Order) -> list[Run]:
+    """Take a job's queued runs to their ends, in this process."""
+    fleet, request, job = bench.fleet, order.request, order.sitting.job
+    with (
+        contextlib.closing(Products(bench.cache, processes, report)) as products,
+        holding(store, order.sitting, processes.close),
+    ):
+        runs = [run for run in store.runs_of(job) if run.outcome.status == "queued"]
+        recorder = Recorder(store, runs, report, order.sitting, processes.stopping)
+        groups = _groups(runs, order.workloads)
+        devices = [device for device in bench.devices if device.name in groups]
+        fleet.start(processes.parent("rpc"), devices)
+        holder = f"{user()}@{socket.gethostname()} job {job}"
+
+        def measure_on(device: Device) -> None:
+            mine = groups[device.name]
+            if absence := fleet.absence(device):
+                return recorder.fail([run.id for group in mine for run in group.runs], "unreachable", absence)
+            on_device = DeviceRunner(
+                device, request, Leasing(device, request, holder, processes), products, recorder
+            )
+            on_device.order(mine)
+            _together([on_device.serve] * min(device.workers, len(mine)), processes)
+
+        _together([functools.partial(measure_on, device) for device in devices], processes)
+    return store.runs_of(job)
 
 
 def list_cells(request: Request, config: Place) -> list[Cell]:
     """What `run_job` would measure."""
-    with (
-        contextlib.closing(Fleet(config)) as fleet,
-        Cache(home() / "cache", fleet.config.cache.limit_bytes) as cache,
-    ):
-        names = [device.name for device in fleet.select(request.devices)]
-        return plan.matrix(request, plan.prepare_workloads(request, len(names), cache), names)
-
-
-def user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return f"uid{os.getuid()}"
-
-
-def _groups(runs: Sequence[Run], workloads: Sequence[plan.Prepared]) -> list[Group]:
-    by_workload = {prepared.workload: Group(prepared, []) for prepared in workloads}
-    for run in runs:
-        by_workload[run.cell.workload].runs.append(run)
-    return [group for group in by_workload.values() if group.runs]
+    with open_bench(config, request.devices) as bench:
+        workloads = plan.prepare_workloads(request, len(bench.devices), bench.cache)
+        return plan.matrix(request, workloads, bench.names)
 
 
 @contextlib.contextmanager
-def _ending(store: Store, job: int) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        with contextlib.suppress(Exception):  # the first error is the one to show
-            store.finish_job(job, "cancelled")
-        raise
-    store.finish_job(job, "done")
+def open_bench(config: Place, devices: Sequence[str]) -> Iterator[Bench]:
+    with contextlib.closing(Fleet(config)) as fleet:
+        selected = fleet.select(devices)
+        with Cache(home() / "cache", fleet.config.cache.limit_bytes) as cache:
+            yield Bench(fleet, selected, cache)
+
+
+@contextlib.contextmanager
+def runner(
+    bench: Bench, config: Place, db: Place, report: Reporter, detach: bool
+) -> Iterator[Callable[[Store, Order], list[Run]]]:
+    """What carries out an order. Its process starts now, and does its imports while the models load."""
+    if detach:
+        with contextlib.closing(Background(config, db)) as background:
+            yield background.hand_over
+    else:
+        with contextlib.closing(Processes()) as processes:
+            processes.parent("rpc")
+            yield functools.partial(measure, bench, processes, report)
+
+
+def _groups(runs: Sequence[Run], workloads: Sequence[plan.Prepared]) -> dict[str, list[Group]]:
+    """Each device's runs, by workload."""
+    prepared = {each.workload: each for each in workloads}
+    groups: dict[str, dict[Workload, Group]] = {}
+    for run in runs:
+        workload = run.cell.workload
+        of_device = groups.setdefault(run.cell.device, {})
+        of_device.setdefault(workload, Group(prepared[workload], [])).runs.append(run)
+    return {device: list(of_device.values()) for device, of_device in groups.items()}
 
 
 def _together(calls: Sequence[Callable[[], None]], processes: Processes) -> None:
     """Make the calls in threads. An error or Ctrl-C ends the job's processes, and so the other threads."""
     with ThreadPoolExecutor(max(1, len(calls))) as pool:
-        futures = [pool.submit(call) for call in calls]
         try:
-            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                future.result()
+            pending = {pool.submit(call) for call in calls}
+            while pending:  # a signal that lands on another thread is handled only when the main one wakes
+                done, pending = wait(pending, timeout=1, return_when=FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
         except BaseException:
             processes.close()
             raise

@@ -1,13 +1,15 @@
 """A request's workloads, and its matrix of cells."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orch_worker.cache import Cache
 from orchestrator import models
 from orchestrator.errors import InputError
 from orchestrator.jobs.request import Request
+from orchestrator.models.catalog import BUILT_INS
 from orchestrator.values import Blob, Cell, Workload, WorkloadFiles
 
 MAX_RUNS = 5000
@@ -21,22 +23,54 @@ class Prepared:
 
 
 def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prepared]:
-    runs = len(request.models) * (len(request.batches) or 1) * devices * len(_variants(request))
+    entries = request.all_entries()
+    runs = sum(len(entry.batches) or 1 for entry in entries) * devices * len(_variants(request))
     if runs > MAX_RUNS:
         raise InputError(f"this job has {runs} runs, over the limit of {MAX_RUNS}; split it")
-    loaded = [models.load_model(spec, cache, name=request.name) for spec in request.models]
-    claimed = {name for _, source in loaded for name in models.input_names(source)}
-    inputs = Path(request.inputs) if request.inputs else None
+    named = dict.fromkeys((entry.model, entry.name) for entry in entries)
+    loaded = {(spec, name): models.load_model(spec, cache, name=name) for spec, name in named}
+    claimed = {name for _, source in loaded.values() for name in models.input_names(source)}
     prepared = {}
-    for model, source in loaded:
+    for entry in entries:
+        model, source = loaded[entry.model, entry.name]
+        inputs = Path(entry.inputs) if entry.inputs else None
         own = models.input_names(source)
         shapes = {name: shape for name, shape in request.shapes.items() if name in own or name not in claimed}
-        for batch in request.batches or (None,):
+        shapes |= entry.shapes
+        for batch in entry.batches or (None,):
             workload, files = models.prepare(model, source, cache, batch=batch, shapes=shapes, inputs=inputs)
             prepared[workload] = Prepared(
                 workload, files, models.original_graph(source, cache, workload) or files.graph
             )
     return list(prepared.values())
+
+
+def anchored(request: Request, folder: Path) -> Request:
+    """The request with its relative paths taken from `folder`, so that it means the same anywhere."""
+
+    def model(spec: str) -> str:
+        path = path_from(folder, spec)
+        file_like = "/" in spec or Path(spec).suffix or os.path.lexists(path) or os.path.lexists(spec)
+        # A mistyped name stays a name, to be answered with the built-in that it resembles.
+        return path if file_like and "://" not in spec and spec.strip().lower() not in BUILT_INS else spec
+
+    def inputs(path: str | None) -> str | None:
+        return path and path_from(folder, path)
+
+    entries = (replace(each, model=model(each.model), inputs=inputs(each.inputs)) for each in request.entries)
+    return replace(
+        request,
+        models=tuple(map(model, request.models)),
+        inputs=inputs(request.inputs),
+        entries=tuple(entries),
+    )
+
+
+def path_from(folder: Path, given: str) -> str:
+    path = folder / os.path.expanduser(given)  # noqa: PTH111 - Path's raises on an unknown user
+    if ".." in path.parts and "\0" not in given:  # `folder` may be gone by the time of a resume
+        path = path.parent.resolve() / path.name
+    return str(path)
 
 
 def matrix(request: Request, workloads: Sequence[Prepared], devices: Sequence[str]) -> list[Cell]:

@@ -1,28 +1,42 @@
 """Stores each run as it ends, and reports its progress."""
 
+import dataclasses
+import threading
 from collections.abc import Sequence
 
 from orchestrator.jobs.plan import label
 from orchestrator.jobs.progress import Progress, Reporter
-from orchestrator.store import Store
+from orchestrator.store import Sitting, Store
 from orchestrator.values import Outcome, Run
 
 
 class Recorder:
-    def __init__(self, store: Store, runs: Sequence[Run], report: Reporter) -> None:
-        self._store, self._report = store, report
+    def __init__(
+        self,
+        store: Store,
+        runs: Sequence[Run],
+        report: Reporter,
+        sitting: Sitting | None = None,
+        stopping: threading.Event | None = None,
+    ) -> None:
+        self._store, self._report, self._sitting = store, report, sitting
+        self._stopping = stopping or threading.Event()
         self._labels = {run.id: label(run.cell) for run in runs}
+        self._earlier_attempts = {run.id: run.outcome.attempts for run in runs}
 
     def stage(self, runs: Sequence[int], stage: str, detail: str) -> None:
         for run in runs:
             self._report(Progress(self._labels[run], stage, detail))
 
     def started(self, runs: Sequence[int]) -> None:
-        self._store.mark_running(runs)
+        self._store.mark_running(runs, self._sitting)
 
     def finish(self, run: int, outcome: Outcome) -> None:
-        self._store.finish_run(run, outcome)
-        self.stage([run], "done", outcome.status)
+        if self._stopping.is_set() and outcome.status == "failed":
+            return  # stopping killed its build or its round, which is not the model's fault
+        attempts = self._earlier_attempts[run] + outcome.attempts
+        stored = self._store.finish_run(run, dataclasses.replace(outcome, attempts=attempts), self._sitting)
+        self.stage([run], "done", stored.outcome.status)
 
     def fail(self, runs: Sequence[int], code: str, message: str) -> None:
         for run in runs:

@@ -18,8 +18,19 @@ _MAX_TEXT = 200
 
 
 @dataclass(frozen=True)
+class Entry:
+    """A model with settings of its own. What it leaves out is the request's."""
+
+    model: str
+    name: str | None = None
+    batches: tuple[int, ...] = ()
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    inputs: str | None = None
+
+
+@dataclass(frozen=True)
 class Request:
-    models: tuple[str, ...]
+    models: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
     name: str | None = None
     batches: tuple[int, ...] = ()
@@ -33,14 +44,19 @@ class Request:
     run_timeout: float | None = None
     queue_timeout: float = QUEUE_TIMEOUT_S
     priority: int = 0
+    entries: tuple[Entry, ...] = ()  # more models, from a suite
 
     def checked(self) -> "Request":
         """This request with its lists in their plain form, or an InputError."""
-        if not self.models:
+        entries = self.all_entries()
+        if not entries:
             raise InputError("name a model to measure, as in: orch submit resnet50")
-        if self.name is not None and len(set(self.models)) > 1:
+        if self.name is not None and len({each.model for each in entries if each.name == self.name}) > 1:
             raise InputError("--name names one model; submit the others apart")
-        for flag, text in [("--name", self.name), *(("--tag", key) for key in self.tags)]:
+        for flag, text in [
+            *(("--name", each.name) for each in entries),
+            *(("--tag", key) for key in self.tags),
+        ]:
             if text is not None and not (text.strip() and text.isprintable() and len(text) <= _MAX_TEXT):
                 raise InputError(
                     f"{flag} needs a name of 1 to {_MAX_TEXT} printable characters, not {text!r:.40}"
@@ -50,7 +66,7 @@ class Request:
                 raise InputError(
                     f"a --tag value is up to {_MAX_TEXT} printable characters, not {value!r:.40}"
                 )
-        if small := [batch for batch in self.batches if batch < 1]:
+        if small := [batch for each in entries for batch in each.batches if batch < 1]:
             raise InputError(f"--batch {small[0]} is too small; use 1 or more")
         limits = {
             "max-time": self.max_time,
@@ -69,12 +85,39 @@ class Request:
             schedules=_choices("--schedule", self.schedules, SCHEDULES),
         )
 
+    def all_entries(self) -> list[Entry]:
+        """Every model with its name, batches and inputs. `shapes` are only its own."""
+        return [
+            Entry(
+                each.model,
+                self.name if each.name is None else each.name,
+                tuple(dict.fromkeys(each.batches or self.batches)),
+                each.shapes,
+                each.inputs or self.inputs,
+            )
+            for each in (*map(Entry, dict.fromkeys(self.models)), *self.entries)
+        ]
+
     @property
     def run_timeout_s(self) -> float:
         return self.run_timeout or max(RUN_TIMEOUT_S, 3 * self.max_time)
 
     def as_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Request":
+        entries = tuple(Entry(**_fields_of(Entry, each)) for each in stored.get("entries", ()))
+        return dataclasses.replace(cls(**_fields_of(cls, stored)), entries=entries)
+
+
+def _fields_of(kind: type, stored: Mapping[str, Any]) -> dict[str, Any]:
+    def frozen(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: frozen(item) for key, item in value.items()}
+        return tuple(value) if isinstance(value, list) else value
+
+    return {each.name: frozen(stored[each.name]) for each in dataclasses.fields(kind) if each.name in stored}
 
 
 def _choices(flag: str, given: Iterable[str], known: Collection[str]) -> tuple[str, ...]:

@@ -1,12 +1,15 @@
 """Telling whether the process behind a job is still there."""
 
 import os
+import socket
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+SILENCE_S = 300.0  # well above the gap between signs of life, and between two machines' clocks
 _CLOCK_SLACK_S = 1.5
 
 
@@ -17,6 +20,13 @@ def this_process() -> dict[str, Any]:
         "booted": psutil.boot_time(),
         "namespace": _pid_namespace(),
     }
+
+
+def has_left(host: str, controller: Mapping[str, Any], seen_at: datetime) -> bool:
+    """A process that can be seen from here is looked at. Any other is judged by its silence."""
+    if host == socket.gethostname() and controller["namespace"] == _pid_namespace():
+        return is_gone(controller)
+    return (datetime.now(UTC) - seen_at).total_seconds() > SILENCE_S
 
 
 def is_gone(controller: Mapping[str, Any]) -> bool:

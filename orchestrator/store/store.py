@@ -1,59 +1,22 @@
 """The history of jobs and runs."""
 
-import contextlib
-import os
-import socket
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Literal
 
 from sqlalchemy import Connection
 
 from orch_db import queries, schema
-from orch_db.database import Database
-from orch_db.errors import DatabaseError
 from orch_db.queries import UNENDED, Filter, Row
-from orchestrator.errors import InputError
-from orchestrator.home import home
-from orchestrator.store import controller, rows
-from orchestrator.values import Cell, Job, JobStatus, Outcome, Run, Status
-
-_INTERRUPTED = {
-    "status": "cancelled",
-    "error": "its job was interrupted before this run ended; submit it again",
-    "error_code": "interrupted",
-}
-_CANCELLED = {"status": "cancelled", "error": "its job ended before this run did", "error_code": "cancelled"}
+from orchestrator.store import rows
+from orchestrator.store.jobs import FIRST_SITTING, JobStore, Sitting, cut_short, this_controller
+from orchestrator.values import Cell, Job, Outcome, Run, Status
 
 
-class Store:
-    """Threads may share one. Each write is one transaction; a fault of the database is an InputError.
-
-    A job whose controller has died is only shown as interrupted: its rows stay as they were, so a read never
-    writes, and a controller that was wrongly taken for dead loses nothing.
-    """
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self.name = database.name
-
-    @classmethod
-    def open(cls, db: str | Path | None = None, *, create: bool = True) -> "Store":
-        """Open a path or URL: by default ORCH_DB, then the home's. Readers pass `create=False`."""
-        with _as_input_error():
-            return cls(Database.open(db or os.environ.get("ORCH_DB") or home() / "orch.db", create=create))
-
-    def close(self) -> None:
-        self._database.close()
-
-    def __enter__(self) -> "Store":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+class Store(JobStore):
+    """Threads may share one. Each write is one transaction; a fault of the database is an InputError."""
 
     def create_job(
         self,
@@ -69,8 +32,8 @@ class Store:
             "uuid": uuid.uuid4(),
             "status": "running",
             "username": user,
-            "host": socket.gethostname(),
-            "controller": controller.this_process(),
+            "sitting": FIRST_SITTING,
+            **this_controller(),
             "command": command,
             "request": request,
         }
@@ -86,20 +49,22 @@ class Store:
                 queries.insert_all(connection, schema.tags, pairs)
             return rows.job_from(self._row(connection, "job", job_id))
 
-    def mark_running(self, run_ids: Iterable[int]) -> None:
+    def mark_running(self, run_ids: Iterable[int], sitting: Sitting | None = None) -> None:
         """Runs that have ended stay as they are."""
         started = {"status": "running", "started_at": datetime.now(UTC)}
         with self._write() as connection:
+            if sitting and not self._is_current(connection, sitting, lock=True):
+                return
             for run_id in run_ids:
                 queries.update_unended(connection, started, run=run_id)
 
-    def finish_run(self, run_id: int, outcome: Outcome) -> Run:
-        """Store a run's outcome, unless it has one. Returns the run as stored, with its rounds."""
+    def finish_run(self, run_id: int, outcome: Outcome, sitting: Sitting | None = None) -> Run:
+        """Store a run's outcome, unless it has one or the sitting is over. Returns the run as stored."""
         if outcome.status in UNENDED:
             raise ValueError(f"a run cannot end as {outcome.status}")
         with self._write() as connection:
             run = self._run(connection, run_id)
-            if run.ended_at:
+            if run.ended_at or (sitting and not self._is_current(connection, sitting, lock=True)):
                 return run
             row = rows.outcome_row(outcome)
             row |= {"ended_at": datetime.now(UTC), "repeat_key": rows.repeat_key(run.cell, outcome)}
@@ -114,22 +79,6 @@ class Store:
                 ]
                 queries.insert_all(connection, schema.rounds, rounds)
             return self._run(connection, run_id)
-
-    def finish_job(self, job_id: int, status: JobStatus) -> None:
-        """End a job, unless it has ended, and cancel its runs that have not."""
-        if status == "running":
-            raise ValueError("a job cannot end as running")
-        ended = {"ended_at": datetime.now(UTC)}
-        unended_runs = _INTERRUPTED if status == "interrupted" else _CANCELLED
-        with self._write() as connection:
-            self._row(connection, "job", job_id)
-            queries.end_job(connection, job_id, {"status": status, **ended}, {**unended_runs, **ended})
-
-    def job(self, job_id: int) -> Job:
-        abandoned = self._abandoned_jobs()
-        with self._read() as connection:
-            job = rows.job_from(self._row(connection, "job", job_id))
-        return replace(job, status="interrupted") if job.id in abandoned and not job.ended_at else job
 
     def run(self, run_id: int) -> Run:
         """One run, with its rounds."""
@@ -176,33 +125,11 @@ class Store:
         with self._read() as connection:
             return list(queries.models_from(connection, source))
 
-    def _abandoned_jobs(self) -> set[int]:
-        """Call this before the read that it corrects: a job may end well between the two."""
-        with self._read() as connection:
-            running = queries.running_jobs(connection, socket.gethostname())
-        return {job["id"] for job in running if controller.is_gone(job["controller"])}
-
-    def _row(self, connection: Connection, kind: Literal["job", "run"], id: int) -> Row:
-        row = queries.by_id(connection, schema.jobs if kind == "job" else schema.runs, id)
-        if row is None:
-            raise InputError(f"no {kind} {id} in {self.name}; see what is there with: orch history")
-        return row
-
     def _run(self, connection: Connection, run_id: int, abandoned: Collection[int] = ()) -> Run:
         row = _as_shown(self._row(connection, "run", run_id), abandoned)
         return rows.run_from(
             queries.with_related(connection, [row])[0], queries.rounds_of(connection, run_id)
         )
-
-    @contextlib.contextmanager
-    def _read(self) -> Iterator[Connection]:
-        with _as_input_error(), self._database.read() as connection:
-            yield connection
-
-    @contextlib.contextmanager
-    def _write(self) -> Iterator[Connection]:
-        with _as_input_error(), self._database.write() as connection:
-            yield connection
 
 
 def _runs(connection: Connection, found: Sequence[Row], abandoned: Collection[int] = ()) -> list[Run]:
@@ -211,12 +138,6 @@ def _runs(connection: Connection, found: Sequence[Row], abandoned: Collection[in
 
 
 def _as_shown(run: Row, abandoned: Collection[int]) -> Row:
-    return {**run, **_INTERRUPTED} if run["job_id"] in abandoned and run["status"] in UNENDED else run
-
-
-@contextlib.contextmanager
-def _as_input_error() -> Iterator[None]:
-    try:
-        yield
-    except DatabaseError as error:
-        raise InputError(str(error)) from error
+    if run["job_id"] in abandoned and run["status"] in UNENDED:
+        return {**run, **cut_short(run["job_id"], "interrupted")}
+    return run

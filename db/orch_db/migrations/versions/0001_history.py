@@ -16,6 +16,8 @@ def upgrade() -> None:
         sa.Column("username", sa.Text, nullable=False),
         sa.Column("host", sa.Text, nullable=False),
         sa.Column("controller", sa.JSON, nullable=False),
+        sa.Column("sitting", sa.Integer, nullable=False),
+        sa.Column("seen_at", sa.DateTime, nullable=False),
         sa.Column("command", sa.Text, nullable=False),
         sa.Column("request", sa.JSON, nullable=False),
         sa.Column("created_at", sa.DateTime, nullable=False),

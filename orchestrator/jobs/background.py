@@ -1,0 +1,54 @@
+"""Handing a job to a controller that outlives this command. `detached` is that controller."""
+
+import contextlib
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+from orchestrator.errors import OrchError
+from orchestrator.jobs.processes import log_file
+from orchestrator.jobs.sitting import Order, ending_on_error
+from orchestrator.store import Store
+from orchestrator.values import Run
+
+TAKEN = b"taken"
+
+
+class Background:
+    """The order goes through a pipe: a database's URL may hold a password, and arguments are public."""
+
+    def __init__(self, config: Path | str | None, db: Path | str | None) -> None:
+        self._places = config, db
+        self._taken = False
+        with log_file().open("ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "orchestrator.jobs.detached"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def hand_over(self, store: Store, order: Order) -> list[Run]:
+        """Return the job's runs, as queued, once the other process has the job and its files."""
+        orders, answers = self._process.stdin, self._process.stdout
+        assert orders and answers
+        with ending_on_error(store, order.sitting):
+            runs = store.runs_of(order.sitting.job)
+            with contextlib.suppress(BrokenPipeError), orders:
+                pickle.dump((*self._places, order), orders)
+            if (answer := answers.read()) != TAKEN:
+                cause = answer.decode(errors="replace") or f"see {log_file()}"
+                raise OrchError(f"job {order.sitting.job} did not start in the background: {cause}")
+            self._taken = True
+        return runs
+
+    def close(self) -> None:
+        if not self._taken:
+            self._process.kill()
+            self._process.wait()
+        for pipe in (self._process.stdin, self._process.stdout):
+            if pipe:
+                with contextlib.suppress(BrokenPipeError):
+                    pipe.close()

@@ -1,0 +1,89 @@
+"""The controller of a detached job. `background` starts it."""
+
+import contextlib
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from dataclasses import replace
+
+from orch_worker.cache import Cache
+from orchestrator.errors import OrchError
+from orchestrator.jobs import job
+from orchestrator.jobs.background import TAKEN
+from orchestrator.jobs.plan import Prepared
+from orchestrator.jobs.processes import log_file
+from orchestrator.jobs.progress import Progress
+from orchestrator.report.text import visible
+from orchestrator.store import Store
+from orchestrator.values import Blob, WorkloadFiles
+
+
+class _Log:
+    """A line for each new stage of a build or a run, and for each change in the queue."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[str, str]] = {}
+        self._turn = threading.Lock()
+
+    def __call__(self, progress: Progress) -> None:
+        now = progress.stage, progress.detail if progress.stage in ("queue", "done") else ""
+        with self._turn:
+            if self._last.get(progress.subject) != now:
+                self._last[progress.subject] = now
+                self.say(f"{now[0]:<6} {progress.subject}" + (f": {now[1]}" if now[1] else ""))
+
+    def say(self, text: str) -> None:
+        with contextlib.suppress(OSError):  # a log that cannot grow must not end the job
+            print(time.strftime("%Y-%m-%d %H:%M:%S"), visible(text), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    answer = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)
+    try:
+        config, db, order = pickle.load(sys.stdin.buffer)
+    except EOFError:  # the command ended before it had a job
+        return
+    log = _Log()
+    try:
+        with (
+            Store.open(db) as store,
+            job.open_bench(config, order.devices) as bench,
+            job.runner(bench, config, db, log, detach=False) as run,
+        ):
+            order = replace(order, workloads=[_held(each, bench.cache) for each in order.workloads])
+            with log_file(f"job-{order.sitting.job}").open("ab") as file:
+                os.dup2(file.fileno(), 1)
+                os.dup2(file.fileno(), 2)
+            store.sign(order.sitting)
+            with contextlib.suppress(BrokenPipeError), answer:
+                answer.write(TAKEN)
+            run(store, order)
+            log.say(f"job {order.sitting.job}: {store.job(order.sitting.job).status}")
+    except KeyboardInterrupt:
+        log.say(f"job {order.sitting.job}: cancelled")
+    except OrchError as error:
+        log.say(f"error: {error}")
+        if not answer.closed:
+            answer.write(str(error).encode(errors="replace"))
+
+
+def _held(prepared: Prepared, cache: Cache) -> Prepared:
+    """The same files, kept in the cache for this process and not for the command that prepared them."""
+
+    def held(blob: Blob) -> Blob:
+        pin = cache.scratch / blob.path.name  # the entry itself may be evicted already
+        with contextlib.suppress(OSError):  # without hard links, the blob is the entry and not a pin
+            os.link(blob.path, pin)
+        return replace(blob, path=pin) if pin.exists() else blob
+
+    files = WorkloadFiles(held(prepared.files.graph), held(prepared.files.feed))
+    return Prepared(prepared.workload, files, held(prepared.reference_graph))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Doing what a job still lacks."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.errors import InputError
+from orchestrator.home import home
+from orchestrator.jobs import plan
+from orchestrator.jobs.endings import is_missing
+from orchestrator.jobs.job import Place, open_bench, runner
+from orchestrator.jobs.progress import Reporter
+from orchestrator.jobs.request import Request
+from orchestrator.jobs.sitting import Order
+from orchestrator.store import Sitting, Store
+from orchestrator.values import Job, Run
+
+
+def resume_job(
+    job: Job, config: Place, db: Place, report: Reporter, *, detach: bool, queue_timeout: float | None = None
+) -> list[Run] | None:
+    """All of the job's runs, as `run_job` returns them. None if nothing was missing."""
+    if job.status == "running":
+        raise _still_running(job)
+    with Store.open(db) as store:
+        runs = store.runs_of(job.id)
+        missing = [run for run in runs if is_missing(run.outcome.status, run.outcome.error_code)]
+        if not missing:
+            if job.status != "done":  # it was stopped just after its last run
+                store.finish_job(job.id, "done", sitting=_take(store, job))
+            return None
+        request = Request.from_json(job.request)
+        if queue_timeout is not None:
+            request = replace(request, queue_timeout=queue_timeout).checked()
+        config = config or job.request.get("config") or _no_config()
+        devices = list(dict.fromkeys(run.cell.device for run in missing))
+        with open_bench(config, devices) as bench, runner(bench, config, db, report, detach) as run:
+            try:
+                workloads = plan.prepare_workloads(request, len(devices), bench.cache)
+            except InputError as error:
+                raise InputError(f"cannot resume job {job.id}: {error}") from error
+            _check_unchanged(job, runs, workloads)
+            return run(store, Order(_take(store, job), request, workloads, bench.names))
+
+
+def _take(store: Store, job: Job) -> Sitting:
+    if sitting := store.reopen(job.id, is_missing):
+        return sitting
+    raise _still_running(job)
+
+
+def _no_config() -> Place:
+    """For a job that had no fleet file: the one in the present folder is none of its business."""
+    file = home() / "orch.toml"
+    return file if file.exists() else os.devnull
+
+
+def _check_unchanged(job: Job, runs: Sequence[Run], prepared: Sequence[plan.Prepared]) -> None:
+    workloads = {each.workload for each in prepared}
+    models = {workload.model for workload in workloads}
+    for workload in (run.cell.workload for run in runs):
+        if workload not in workloads:
+            model = workload.model
+            what = f"the inputs of {model.name} have" if model in models else f"{model.source} has"
+            raise InputError(
+                f"cannot resume job {job.id}: {what} changed since it was submitted; "
+                "undo the change, or submit a new job"
+            )
+
+
+def _still_running(job: Job) -> InputError:
+    return InputError(
+        f"job {job.id} is still running; follow it with: orch wait {job.id}, "
+        f"or stop it with: orch cancel {job.id}"
+    )

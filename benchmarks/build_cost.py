@@ -16,12 +16,23 @@ import tempfile
 import time
 from pathlib import Path
 
-from orch_worker.cache import Cache
-from orchestrator import models
 from orchestrator.compiler import targets
 
 MAX_RATIO = 3.0
 MAX_BYTES = 2e9
+
+# In a process of its own too, since a child's peak memory starts from its parent's.
+PREPARE = """
+import shutil, sys
+from pathlib import Path
+from orch_worker.cache import Cache
+from orchestrator import models
+spec, folder = sys.argv[1], Path(sys.argv[2])
+cache = Cache(folder / "cache")
+_, files = models.prepare(*models.load_model(spec, cache), cache)
+shutil.copy(files.graph.path, folder / "graph.onnx")
+cache.close()
+"""
 
 BUILDS = {
     "stock": """
@@ -64,21 +75,20 @@ def main() -> int:
     samples: dict[str, list[tuple[float, int]]] = {name: [] for name in BUILDS}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        cache = Cache(folder / "cache")
-        _, files = models.prepare(*models.load_model(options.model, cache), cache)
+        subprocess.run([sys.executable, "-c", PREPARE, options.model, scratch], check=True)
         for _ in range(options.repeats):
             for name in BUILDS:
-                samples[name].append(measure(name, str(files.graph.path), target.spec, f"{folder}/{name}.so"))
+                samples[name].append(
+                    measure(name, f"{folder}/graph.onnx", target.spec, f"{folder}/{name}.so")
+                )
         sizes = {name: (folder / f"{name}.so").stat().st_size for name in BUILDS}
-        cache.close()
 
     seconds = {name: statistics.median(spent for spent, _ in runs) for name, runs in samples.items()}
     peaks = {name: max(peak for _, peak in runs) for name, runs in samples.items()}
     print(f"{options.model} for {targets.describe(target)}, median of {options.repeats}")
     for name in BUILDS:
-        print(
-            f"{name:6} {seconds[name]:5.1f} s  peak {peaks[name] / 1e9:.2f} GB  library {sizes[name] / 1e6:.0f} MB"
-        )
+        peak, size = peaks[name] / 1e9, sizes[name] / 1e6
+        print(f"{name:6} {seconds[name]:5.1f} s  peak {peak:.2f} GB  library {size:.0f} MB")
     ratio = seconds["orch"] / seconds["stock"]
     met = ratio <= MAX_RATIO and peaks["orch"] < MAX_BYTES
     print(

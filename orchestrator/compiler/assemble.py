@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -69,7 +71,7 @@ class _Main:
         for position, name in enumerate(graph.inputs):
             kind = relax.TensorType(graph.shapes[name], graph.dtypes[name])
             self.values[name] = relax.Var(f"input{position}", kind)
-        with builder.function("main", list(self.values.values())):
+        with builder.function("main", list(self.values.values())), _closed_on_failure(builder):
             for position, step in enumerate(plan.steps):
                 if isinstance(step, Launch):
                     self._launch(step)
@@ -134,6 +136,16 @@ class _Main:
         if _static_shape(value) == shape:
             return value
         return self.builder.emit(relax.op.reshape(value, relax.ShapeExpr(shape)))
+
+
+@contextmanager
+def _closed_on_failure(builder: Any) -> Iterator[None]:
+    """A builder that is dropped with a block open writes a warning to standard error."""
+    try:
+        yield
+    except Exception:
+        builder._end_block()
+        raise
 
 
 def _constant(array: Array) -> Any:

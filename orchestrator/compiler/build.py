@@ -32,7 +32,7 @@ from orchestrator.values import Kernel, Target
 
 SCHEDULES = ("auto", "default", "stock")
 BACKENDS: dict[str, Backend] = {"llvm": cpu.BACKEND}  # by TVM's target kind
-_PASSES = (rewrite, patterns.fold_conv_scales, patterns.find_layer_norms)
+_PASSES = (rewrite, patterns.fold_conv_pads, patterns.fold_conv_scales, patterns.find_layer_norms)
 # LLVM's other names for these cores, which TVM does not recognize.
 _CPU_ALIASES = {"apple-m1": "apple-a14", "apple-m2": "apple-a15", "apple-m3": "apple-a16"}
 _CODE_BYTES = 8 << 20  # room on disk for what is not weights

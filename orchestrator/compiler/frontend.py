@@ -19,7 +19,9 @@ _MICROSOFT = {
 
 def check_operators(model: onnx.ModelProto) -> None:
     """Raise one error that lists every operator that cannot be compiled."""
-    names = sorted(set(_unsupported(model.graph, {"If", *onnx_frontend._get_convert_map()})))
+    # ONNX's own Attention takes other inputs than the one that the converter knows.
+    known = {"If", *onnx_frontend._get_convert_map()} - {"Attention"}
+    names = sorted(set(_unsupported(model.graph, known)))
     if names:
         raise BuildError(
             f"TVM does not support the operator{'s' * (len(names) > 1)} {', '.join(names)}; "

@@ -1,4 +1,5 @@
 import errno
+import gc
 import importlib.util
 import os
 import shutil
@@ -98,7 +99,8 @@ def test_a_form_that_tvm_cannot_convert_is_named_and_prints_nothing(tmp_path, ca
     c = Cases()
     c.expect(c.op("Conv", c.input(1, 1, 3, 3, 3, 3), c.weights(1, 1, 2, 2, 2, 2)))
     assert "cannot convert Conv (1x1x3x3x3x3" in failure(c, tmp_path)
-    assert capfd.readouterr().out == ""
+    gc.collect()
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize(

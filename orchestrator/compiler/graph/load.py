@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from orchestrator.compiler.graph.ir import Array, Foreign, Graph, Node
+from orchestrator.errors import BuildError
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _SHAPE_DATA_LIMIT = 1024  # elements; a larger constant is a weight, and decides no shape
@@ -21,6 +22,10 @@ def load(model: onnx.ModelProto) -> Graph:
     graph = Graph(tuple(i.name for i in source.input), tuple(o.name for o in source.output), opset)
     for value in source.input:
         _declare(graph, value.name, value.type)
+        if value.name not in graph.shapes:
+            raise BuildError(
+                f"the input {value.name!r} is not a tensor of fixed shape; give one with --shape"
+            )
     pending = deque(_enter(graph, source))
     while pending:
         proto = pending.popleft()

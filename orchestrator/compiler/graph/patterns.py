@@ -4,8 +4,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from orchestrator.compiler.graph.ir import Elementwise, Graph, Node
+from orchestrator.compiler.graph.ir import Elementwise, Foreign, Graph, Node
+from orchestrator.compiler.graph.load import attributes
 from orchestrator.compiler.specs import Conv, Normalize, Reduce
+
+
+def fold_conv_pads(graph: Graph) -> None:
+    """Make zero padding before a convolution part of it. Exports from TensorFlow keep the two apart."""
+    producers = {node.output: node for node in graph.nodes}
+    for position, conv in enumerate(graph.nodes):
+        if not isinstance(conv.op, Conv) or conv.op.transposed or conv.inputs[0] not in producers:
+            continue
+        pad = producers[conv.inputs[0]]
+        if not isinstance(pad.op, Foreign) or pad.op.proto.op_type != "Pad":
+            continue
+        image, amounts, fill, axes = [*pad.op.proto.input, "", ""][:4]
+        if axes or attributes(pad.op.proto).get("mode", "constant") != "constant":
+            continue
+        if amounts not in graph.constants or (fill and graph.number(fill) != 0):
+            continue
+        sides, window = graph.constants[amounts].reshape(2, 4), conv.op.window
+        if sides.min() >= 0 and not sides[:, :2].any():
+            before, after = map(tuple, (sides[:, 2:] + [window.before, window.after]).tolist())
+            op = replace(conv.op, window=replace(window, before=before, after=after))
+            graph.nodes[position] = Node(
+                op, (image, conv.inputs[1]), conv.outputs, pad.sources + conv.sources
+            )
+    graph.prune()
 
 
 def fold_conv_scales(graph: Graph) -> None:

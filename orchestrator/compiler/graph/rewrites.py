@@ -103,6 +103,7 @@ def _matmul(r: Rewriter) -> str:
 
 
 def _gemm(r: Rewriter) -> str:
+    require(len(r.shape(r.x)) == len(r.shape(r.inputs[1])) == 2)
     a = r.transpose(r.x, (1, 0)) if r.attrs.get("transA") else r.x
     b = r.transpose(r.inputs[1], (1, 0)) if r.attrs.get("transB") else r.inputs[1]
     alpha, beta = r.attrs.get("alpha", 1.0), r.attrs.get("beta", 1.0)
@@ -133,6 +134,14 @@ def _normalize(r: Rewriter, x: str, first_axis: int) -> str:
 def _layer_norm(r: Rewriter) -> str:
     result = r.apply("mul", _normalize(r, r.x, r.axis(-1)), r.inputs[1])
     return r.apply("add", result, bias) if (bias := r.optional(2)) else result
+
+
+def _rms_norm(r: Rewriter) -> str:
+    first, rank = r.axis(-1), len(r.out_shape)
+    kept = (*r.out_shape[:first], *(1,) * (rank - first))
+    mean = r.emit(Reduce("mean", tuple(range(first, rank))), [r.apply("mul", r.x, r.x)], kept)
+    root = r.apply("sqrt", r.apply("add", mean, r.attrs.get("epsilon", 1e-5)))
+    return r.apply("mul", r.apply("div", r.x, root), r.inputs[1])
 
 
 def _group_norm(r: Rewriter) -> str:
@@ -238,6 +247,8 @@ REWRITES: dict[str, Callable[[Rewriter], str | list[str]]] = {
     "ReduceMin": lambda r: _reduce(r, "min"),
     "ReduceSum": lambda r: _reduce(r, "sum"),
     "Relu": lambda r: r.apply("max", r.x, 0.0),
+    "Resize": windows.resize,
+    "RMSNormalization": _rms_norm,
     "Slice": _slice,
     "Softmax": lambda r: r.emit(Softmax((r.axis(-1),), log=False), [r.x], r.out_shape),
     "Split": _split,

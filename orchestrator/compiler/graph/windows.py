@@ -1,10 +1,17 @@
-"""Rewrites for convolution and pooling. A 1-D signal becomes an image of one row."""
+"""Rewrites for convolution, pooling and upsampling. A 1-D signal becomes an image of one row."""
 
 import numpy as np
 
 from orchestrator.compiler.access import Shape
+from orchestrator.compiler.graph.ir import Broadcast
 from orchestrator.compiler.graph.rewriter import Rewriter, require
 from orchestrator.compiler.specs import Conv, Core, Pair, Pool, Window
+
+_REPEATING = (
+    ("asymmetric", "floor"),
+    ("half_pixel", "round_prefer_floor"),
+    ("half_pixel", "round_prefer_ceil"),
+)
 
 
 def conv(r: Rewriter) -> str:
@@ -32,6 +39,20 @@ def pool(r: Rewriter) -> str:
     return _slide(r, Pool("max" if r.op_type == "MaxPool" else mean, _window(r, r.attrs["kernel_shape"])))
 
 
+def resize(r: Rewriter) -> str:
+    """Nearest-neighbour upsampling by whole factors, which only repeats pixels."""
+    require(r.attrs.get("mode", "nearest") == "nearest" and len(r.out_shape) == 4 and "axes" not in r.attrs)
+    mapping = r.attrs.get("coordinate_transformation_mode", "half_pixel")
+    require((mapping, r.attrs.get("nearest_mode", "round_prefer_floor")) in _REPEATING)
+    batch, channels, height, width = r.shape(r.x)
+    down, across = r.out_shape[2] // height, r.out_shape[3] // width
+    require(r.out_shape == (batch, channels, height * down, width * across))
+    require(r.known(2, default=[]).tolist() in ([], [1, 1, down, across]))
+    pixels = r.reshape(r.transpose(r.x, (0, 2, 3, 1)), (batch, height, 1, width, 1, channels))
+    repeated = r.emit(Broadcast(), [pixels], (batch, height, down, width, across, channels))
+    return r.transpose(r.reshape(repeated, (batch, height * down, width * across, channels)), (0, 3, 1, 2))
+
+
 def _slide(r: Rewriter, core: Core, *weights: str) -> str:
     result = r.emit(core, [r.reshape(r.x, _image(r.shape(r.x))), *weights], _image(r.out_shape))
     if bias := r.optional(2):
@@ -53,9 +74,9 @@ def _window(r: Rewriter, size: Shape) -> Window:
             given, made, span = r.shape(r.x)[2 + i], r.out_shape[2 + i], (size[i] - 1) * dilation[i] + 1
             if r.op_type == "ConvTranspose":
                 total = (given - 1) * stride[i] + span + r.attrs.get("output_padding", [0] * rank)[i] - made
-                require(total >= 0)
             else:
-                total = max((made - 1) * stride[i] + span - given, 0)
+                total = (made - 1) * stride[i] + span - given
+            total = max(total, 0)
             pads[i] = total // 2 if mode == "SAME_UPPER" else total - total // 2
             pads[rank + i] = total - pads[i]
     require(min(pads) >= 0)

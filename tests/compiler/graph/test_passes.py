@@ -24,6 +24,15 @@ def test_batch_norm_residual_and_relu_join_the_convolution_and_equal_kernels_com
     assert kernel.flops == 8 * 36 * (2 * 8 * 9 + 3)
 
 
+def test_only_zero_padding_joins_the_convolution(tmp_path):
+    c = Cases()
+    for fill in ("", 0.0, 1.0):
+        padded = c.op("Pad", c.input(1, 9, 6, 7), [0, 0, 1, 0, 0, 0, 3, 4], fill)
+        c.expect(c.op("Conv", padded, c.weights(5, 9, 3, 3), strides=[2, 2], pads=[0, 1, 1, 0]))
+    calls = {kernel.operators: kernel.calls for kernel in c.check(tmp_path)}
+    assert (calls["Pad", "Conv"], calls["Pad",], calls["Conv",]) == (2, 1, 1)
+
+
 def test_a_value_that_is_also_read_elsewhere_is_not_fused_away(tmp_path):
     c = Cases()
     y = c.op("Conv", c.input(1, 3, 5, 5), c.weights(4, 3, 2, 2))
@@ -60,13 +69,23 @@ def test_an_exported_transformer_layer_needs_no_copies(tmp_path):
 
 
 def test_views_read_the_right_elements(tmp_path):
-    c = Cases(opset=21)
+    c = Cases(opset=23)
     x = c.image(2, 12, 5, 7)
     c.expect(
         c.op("Slice", x, [-1, 1, 100], [-100, 99, 0], [1, 2, 3], [-2, 3, -1]),
         *c.op("Split", x, [5, 7], axis=1, outputs=2),
         c.op("Gather", x, -2, axis=2),
         c.op("Flatten", x),
+        c.op("Resize", x, "", "", [2, 12, 15, 14]),
+        c.op(
+            "Resize",
+            x,
+            "",
+            np.float32([1, 1, 2, 3]),
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode="floor",
+        ),
+        c.op("RMSNormalization", x, c.weights(5, 7), axis=2),
         c.op("Relu", c.op("Expand", c.input(3, 1), [2, 3, 4])),
         c.op("DepthToSpace", x, blocksize=2),
         c.op("DepthToSpace", x, blocksize=2, mode="CRD"),
@@ -89,7 +108,7 @@ def test_outputs_may_be_inputs_constants_and_shapes(tmp_path):
 def test_operators_without_a_rule_go_through_tvm_and_are_counted_honestly(tmp_path):
     c = Cases()
     x = c.op("Conv", c.input(1, 3, 40, 41), c.weights(8, 3, 3, 3))
-    larger = c.op("Resize", x, "", np.array([1, 1, 2, 2], np.float32), mode="nearest")
+    larger = c.op("Resize", x, "", np.array([1, 1, 2, 2], np.float32), mode="linear")
     c.expect(
         c.op("Conv", c.op("Pad", larger, [0, 0, 1, 2, 0, 0, 3, 0], mode="reflect"), c.weights(4, 8, 1, 1)),
         c.op("Where", c.op("Greater", x, 0.0), x, c.op("Sin", x)),

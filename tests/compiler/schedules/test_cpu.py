@@ -151,6 +151,7 @@ def maps(c):
     c.expect(
         c.op("Tanh", c.op("Concat", c.image(2, 3, 5, 7), c.image(2, 18, 5, 7), c.input(2, 1, 5, 7), axis=1))
     )
+    c.expect(*(c.op("Add", c.image(2, n, 7, 9), c.weights(n, 1, 1)) for n in (3, 5, 13, 170)))
     c.expect(c.op("Concat", x, c.weights(3, 5, 1), x, axis=-1))
     indices = c.given(np.array([[0, -1, 2], [2, 1, -3]]))
     c.expect(*(c.op("Gather", x, indices, axis=axis) for axis in range(3)))

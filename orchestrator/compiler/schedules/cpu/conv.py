@@ -104,7 +104,8 @@ def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
 def _margins(spec: Spec, conv: Conv, axis: int) -> tuple[int, int]:
     """How far the taps reach before and after the image."""
     reached = [0, spec.inputs[0].shape[2 + axis] - 1]
-    for out in range(spec.out.shape[2 + axis]):
+    outs, period = range(spec.out.shape[2 + axis]), conv.window.stride[axis]
+    for out in (*outs[:period], *outs[-period:]):
         taps = _taps(conv, axis, out)
         if taps.count:
             reached += [taps.source, taps.source + (taps.count - 1) * taps.source_step]

@@ -8,7 +8,7 @@ from tvm import tirx
 
 from orchestrator.compiler.access import from_loops, merge_axes
 from orchestrator.compiler.backend import PrimFunc
-from orchestrator.compiler.schedules.cpu.code import greatest, least
+from orchestrator.compiler.schedules.cpu.code import ceil_div, greatest, least, load, start_of
 from orchestrator.compiler.schedules.cpu.kernel import KernelCode
 from orchestrator.compiler.schedules.cpu.machine import SERIAL_BELOW, Machine
 from orchestrator.compiler.specs import Concat, Gather, Map, Spec
@@ -55,16 +55,40 @@ def _sweep(code: KernelCode, spec: Spec, params: Params, which: int) -> None:
     loops = merge_axes(spec.accesses, spec.out.order)
     if loops[-1][0] < 4:  # too short for a vector, so take the longest axis
         loops.append(loops.pop(loops.index(max(loops))))
-    if len(loops) > 2 and abs(loops[-1][1][0]) > 1:  # a transpose: use the rest of each line that was read
-        nearest = min(loops[:-1], key=lambda loop: abs(loop[1][0]) or math.inf)
-        loops.remove(nearest)
-        loops.insert(-1, nearest)
+    # In a transpose, the input is contiguous along another loop than the output.
+    across = next((loop for loop in loops[:-1] if loop[1][0] == 1 and abs(loops[-1][1][0]) > 1), None)
+    if across:
+        loops.remove(across)
+        loops.insert(-1, across)
     code.spec = spec.with_accesses(from_loops(spec.accesses, loops))
     shape = code.spec.out.shape
-    for (*outer, first), length in code.pieces(shape, params.run, math.prod(shape) >= SERIAL_BELOW):
+    parallel = math.prod(shape) >= SERIAL_BELOW
+    if across and min(shape[-2:]) >= 4:
+        _transpose(code, min(params.lanes, 1 << (min(shape[-2:]).bit_length() - 1)), which, parallel)
+        return
+    for (*outer, first), length in code.pieces(shape, params.run, parallel):
         for start, lanes in code.strips(length, params.lanes):
             at = [*outer, first + start]
             code.finish(code.read(at, lanes=lanes, which=which), at)
+
+
+def _transpose(code: KernelCode, side: int, which: int, parallel: bool) -> None:
+    """Turn squares of the last two axes in registers, so that both loads and stores are whole vectors."""
+    *outer, height, width = code.spec.out.shape
+    halves = [
+        [lane + shift for lane in range(i, i + side // 2) for shift in (0, side)] for i in (0, side // 2)
+    ]
+    with code.grid(*outer, ceil_div(height, side), ceil_div(width, side), parallel=parallel) as (*at, i, j):
+        y, x = code.let(start_of(i, side, height)), code.let(start_of(j, side, width))
+        vectors = [code.let(code.read([*at, y, x + column], -2, side, which)) for column in range(side)]
+        for _ in range(side.bit_length() - 1):  # as many perfect shuffles as there are bits in an index
+            pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
+            vectors = [code.let(tirx.Shuffle(list(pair), half)) for pair in pairs for half in halves]
+        square = code.local(side * side)
+        for row, vector in enumerate(vectors):
+            code.store(square, row * side, vector)
+        with code.loop(side) as row:
+            code.finish(load(square, row * side, side), [*at, y + row, x])
 
 
 def emit_gather(spec: Spec, params: Params) -> PrimFunc:

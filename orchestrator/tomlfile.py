@@ -57,12 +57,17 @@ def read_text(path: Path) -> str:
 
 def parse(text: str, kind: type[T], origin: object) -> T:
     try:
-        return kind.model_validate(tomllib.loads(text))
+        return validate(tomllib.loads(text), kind, origin)
     except tomllib.TOMLDecodeError as error:
         hint = "use straight quotes" if any(quote in text for quote in "\u201c\u201d") else "correct it there"
         raise InputError(f"{origin} is not valid TOML: {error}; {hint}") from error
     except RecursionError:
         raise InputError(f"{origin} is nested too deeply; a few levels are all that it needs") from None
+
+
+def validate(table: dict[str, Any], kind: type[T], origin: object) -> T:
+    try:
+        return kind.model_validate(table)
     except ValidationError as error:
         raise InputError(f"{origin}: {_first_problem(error)}") from error
 

@@ -88,6 +88,26 @@ def alive(processes):
     return living
 
 
+def rounds_of(worker_pid):
+    """The round processes of a worker: it forks a forker, a session, another forker, and then each round."""
+    level = [psutil.Process(worker_pid)]
+    for _ in range(4):
+        parents, level = level, []
+        for parent in parents:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                level += parent.children()
+    return alive(level)
+
+
+def listening_addresses(processes):
+    pids = {process.pid for process in processes}
+    return [
+        each.laddr
+        for each in psutil.net_connections()
+        if each.pid in pids and each.status == psutil.CONN_LISTEN
+    ]
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

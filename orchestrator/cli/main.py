@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import devices, history, jobs, models, submit
+from orchestrator.cli import devices, history, jobs, models, submit, tracker, workers
 from orchestrator.cli.output import note
 from orchestrator.errors import OrchError
 
@@ -31,8 +31,12 @@ for command in (
     history.compare,
     models.models,
     devices.devices,
+    devices.doctor,
+    tracker.join,
 ):
     app.command()(command)
+app.add_typer(workers.app, name="workers")
+app.add_typer(tracker.app, name="tracker")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,20 +1,24 @@
 """The fleet file, `orch.toml`."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from orch_worker.cache import DEFAULT_LIMIT_BYTES
 from orch_worker.protocol import DEVICE_NAME
+from orch_worker.runtimes import RUNTIMES
 from orchestrator import tomlfile
 from orchestrator.compiler import targets
 from orchestrator.errors import InputError
+from orchestrator.fleet.ssh import parse_destination
 from orchestrator.home import home
 from orchestrator.tomlfile import Table
 
 FILE_NAME = "orch.toml"
+DEFAULT_PORT = 9190
 
 
 def device_name(name: str) -> str:
@@ -25,9 +29,32 @@ def device_name(name: str) -> str:
     return name
 
 
+def _destination(text: str) -> str:
+    try:
+        parse_destination(text)
+    except InputError as error:
+        raise ValueError(str(error)) from error
+    return text
+
+
+Destination = Annotated[str, AfterValidator(_destination)]
+
+
 class TrackerConfig(Table):
     host: str = Field("127.0.0.1", min_length=1)
-    port: int = Field(9190, ge=1, le=65535)
+    port: int = Field(DEFAULT_PORT, ge=1, le=65535)
+    ssh: Destination | None = None
+    lan: bool = False
+
+    @property
+    def on_loopback(self) -> bool:
+        return self.host in ("localhost", "::1") or self.host.startswith("127.")
+
+    @model_validator(mode="after")
+    def _a_reachable_address(self) -> "TrackerConfig":
+        if self.lan and (self.on_loopback or self.host in ("0.0.0.0", "::")):
+            raise ValueError("lan = true needs the hub's own address on that network; set it as host")
+        return self
 
 
 class CacheConfig(Table):
@@ -39,8 +66,26 @@ class CacheConfig(Table):
 
 
 class WorkerConfig(Table):
+    ssh: Destination | None = None
+    gpu: int | str | None = None
+    python: str | None = Field(None, min_length=1)
+    runtimes: list[str] = Field(default_factory=list)
     threads: int | None = Field(None, ge=1)
     cores: list[Annotated[int, Field(ge=0)]] | None = Field(None, min_length=1)
+
+    @field_validator("gpu", mode="before")
+    @classmethod
+    def _a_card(cls, value: Any) -> Any:
+        if not re.fullmatch(r"\d{1,3}|GPU-[0-9a-fA-F-]+", str(value)):
+            raise ValueError(f"should be the index or the UUID that nvidia-smi -L shows, not {value!r:.60}")
+        return int(value) if str(value).isdigit() else value
+
+    @field_validator("runtimes")
+    @classmethod
+    def _known_runtimes(cls, names: list[str]) -> list[str]:
+        if unknown := [name for name in names if name.lower() not in RUNTIMES]:
+            raise ValueError(f'there is no runtime "{unknown[0]}"; choose from {", ".join(RUNTIMES)}')
+        return [name.lower() for name in names]
 
     @model_validator(mode="after")
     def _a_core_for_each_thread(self) -> "WorkerConfig":
@@ -85,8 +130,8 @@ def locate(path: Path | str | None) -> Path:
     """The fleet file: `path`, `ORCH_CONFIG`, `./orch.toml` if it exists, or the home's."""
     named = path or os.environ.get("ORCH_CONFIG")
     if named:
-        return Path(named).expanduser().absolute()
-    return Path(FILE_NAME).absolute() if Path(FILE_NAME).exists() else home() / FILE_NAME
+        return Path(named).expanduser().resolve()
+    return (Path(FILE_NAME) if Path(FILE_NAME).exists() else home() / FILE_NAME).resolve()
 
 
 def load(path: Path | str | None) -> Config:

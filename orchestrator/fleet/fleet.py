@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orch_worker.forker import Forker
-from orch_worker.tracker_client import Address
 from orchestrator.compiler import targets
-from orchestrator.errors import InputError, NoAnswerError, suggestion
+from orchestrator.errors import InputError, NoAnswerError, OrchError, suggestion
 from orchestrator.fleet import config as fleet_config
 from orchestrator.fleet import directory
-from orchestrator.fleet.config import DeviceConfig
+from orchestrator.fleet.config import DeviceConfig, TrackerConfig
+from orchestrator.fleet.directory import Directory
+from orchestrator.fleet.hub import control
+from orchestrator.fleet.hub.files import HubStatus, MemberStatus
 from orchestrator.fleet.private import PrivateFleet
+from orchestrator.fleet.route import Route
 from orchestrator.values import Target
 
 LOCAL = "local"
@@ -22,9 +25,9 @@ _START_TIMEOUT_S = 60
 @dataclass(frozen=True)
 class Device:
     name: str
-    tracker: Address
+    route: Route
     target: Target | None  # when the config states it
-    workers: int  # how many to expect
+    workers: int  # how many may serve it
 
 
 class Fleet:
@@ -32,89 +35,159 @@ class Fleet:
         self.config_file = fleet_config.locate(config_path)
         self.config = fleet_config.load(config_path)
         self.configured = {**self.config.devices}
-        self.listed: dict[str, directory.Entry] = {}
+        self.listed = Directory()
         self.trouble: str | None = None  # why the shared tracker cannot be reached
-        self._shared: Address | None = None
+        self.shared = self._find_tracker()
         self._private: PrivateFleet | None = None
-        if self.config.tracker or any(not device.workers for device in self.configured.values()):
-            self._consult_tracker()
-        if LOCAL not in self.listed:
-            self.configured.setdefault(LOCAL, DeviceConfig.model_validate({"workers": [{}]}))
+        self.refresh()
+        if LOCAL not in self.names():
+            self.configured[LOCAL] = DeviceConfig.model_validate({"workers": [{}]})
+
+    def refresh(self) -> None:
+        """Ask the shared tracker again."""
+        if self.shared is None:
+            return
+        try:
+            if self.shared.tunnel:
+                self.shared.tunnel.connect()
+            listed = directory.read(self.shared.tracker)
+            self.listed, self.trouble = Directory(listed.devices, listed.hub or self._own_hub()), None
+        except OrchError as error:
+            self.listed, self.trouble = Directory(), str(error)
+        except OSError as error:
+            host, port = self.shared.address
+            there = (
+                f" on {self.config.tracker.ssh}" if self.config.tracker and self.config.tracker.ssh else ""
+            )
+            self.listed = Directory()
+            self.trouble = (
+                f"no tracker answers at {host}:{port}{there} ({error.strerror or error}); "
+                f"start it there with: orch tracker start, or correct [tracker] in {self.config_file}"
+            )
 
     def names(self) -> list[str]:
-        return list({**self.configured, **self.listed})
+        return list({**self.configured, **self._served()})
+
+    def members(self, name: str) -> list[MemberStatus]:
+        """The workers of a device that the hub looks after."""
+        return [each for each in self.listed.hub.workers if each.device == name] if self.listed.hub else []
 
     def is_private(self, name: str) -> bool:
-        return name in self.configured and bool(self.configured[name].workers) and name not in self.listed
+        workers = self.configured[name].workers if name in self.configured else []
+        return bool(workers) and not any(each.ssh for each in workers) and name not in self._served()
 
     def select(self, wanted: Sequence[str]) -> list[Device]:
-        """The named devices. None, or `all`, means those of the config and the tracker, or else `local`."""
-        everything = list({**self.config.devices, **self.listed}) or [LOCAL]
+        """The named devices. None, or `all`, means those of the config and the tracker, or else this
+        machine's.
+        """
+        everything = list({**self.config.devices, **self._served()})
+        if not everything and self.trouble and (not wanted or "all" in wanted):
+            raise NoAnswerError(self.trouble)
         typed = [
-            each for name in wanted or ["all"] for each in (everything if name.lower() == "all" else [name])
+            each
+            for name in wanted or ["all"]
+            for each in (everything or self.configured if name.lower() == "all" else [name])
         ]
         names = list(dict.fromkeys(self._spelled(name) for name in typed))
         if unknown := [name for name in names if name not in self.names()]:
             raise self._no_such_device(unknown)
         if private := [name for name in names if self.is_private(name)]:
-            self._private = PrivateFleet(self.configured, private, self.config.cache)
+            self._private = PrivateFleet(self.configured, private, self.config.cache.limit_bytes)
         return [self._device(name) for name in names]
 
     def start(self, forker: Forker, devices: Sequence[Device]) -> None:
-        """Start the selected devices that are private, and wait until all their workers are listed."""
-        if self._private is None:
-            return
-        self._private.start(forker)
-        deadline = time.monotonic() + _START_TIMEOUT_S
-        for device in (device for device in devices if self.is_private(device.name)):
-            while (
-                len(directory.read(device.tracker).get(device.name, directory.Entry()).workers)
-                < device.workers
-            ):
-                if time.monotonic() > deadline:
-                    raise NoAnswerError(
-                        f'the worker of "{device.name}" did not start; see the log in ORCH_HOME'
-                    )
-                time.sleep(0.02)
+        """Start the private devices among those selected, and the hub if one of the others needs it."""
+        if any(self._needs_hub(device.name) for device in devices):
+            assert self.shared
+            try:
+                self.shared.address = control.start(self.config_file).address
+                self.refresh()
+            except OrchError as error:
+                self.trouble = str(error)
+        if self._private:
+            self._private.start(forker)
 
     def absence(self, device: Device) -> str | None:
-        """Why a selected device has no worker, if it has none."""
-        if device.workers:
-            return None
-        return self.trouble or f'no worker serves "{device.name}" on the tracker; start one with that key'
+        """Why a selected device has no worker, if it has none. This waits for one that is starting."""
+        if device.route is not self.shared:
+            assert self._private
+            failure = self._private.failure(device.name)
+            return failure and f'"{device.name}" is down: {failure}'
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while not self.listed[device.name].workers:
+            members = self.members(device.name)
+            if not members:
+                return self.trouble or f'no worker serves "{device.name}"; add one with: orch workers add'
+            if time.monotonic() > deadline or all(each.state in ("down", "stopped") for each in members):
+                causes = [each.error for each in members if each.error]
+                return (
+                    f'"{device.name}" is down: '
+                    + (causes or [f"start it with: orch workers up {device.name}"])[0]
+                )
+            time.sleep(0.2)
+            before = self.listed
+            self.refresh()
+            self.listed = before if self.trouble else self.listed  # the tracker may be restarting too
+        return None
 
     def close(self) -> None:
         if self._private:
             self._private.close()
+        if self.shared and self.shared.tunnel:
+            self.shared.tunnel.close()
 
-    def _consult_tracker(self) -> None:
-        tracker = self.config.tracker or fleet_config.TrackerConfig.model_validate({})
-        self._shared = (tracker.host, tracker.port)
-        try:
-            self.listed = directory.read(self._shared)
-        except OSError as error:
-            self.trouble = (
-                f"no tracker answers at {tracker.host}:{tracker.port} ({error.strerror or error}); "
-                f"start it, or correct [tracker] in {self.config_file}"
-            )
+    def _find_tracker(self) -> Route | None:
+        settings = self.config.tracker or TrackerConfig.model_validate({})
+        if settings.ssh:
+            from orchestrator.fleet.ssh import Tunnel
+
+            return Route((settings.host, settings.port), Tunnel(settings.ssh))
+        if hub := self._own_hub():
+            return Route(hub.address)
+        if self.config.tracker or any(not device.workers for device in self.configured.values()):
+            return Route((settings.host, settings.port))
+        return None
+
+    def _own_hub(self) -> HubStatus | None:
+        """This home's hub, if it runs for this config, or if this command has none."""
+        hub = control.status()
+        return (
+            hub if hub and (Path(hub.config) == self.config_file or not self.config_file.exists()) else None
+        )
+
+    def _served(self) -> dict[str, object]:
+        return {**(self.listed.hub.devices if self.listed.hub else {}), **self.listed.devices}
+
+    def _needs_hub(self, name: str) -> bool:
+        return name in self.configured and any(worker.ssh for worker in self.configured[name].workers)
 
     def _spelled(self, typed: str) -> str:
         alike = [name for name in self.names() if name.lower() == typed.lower()]
         return alike[0] if len(alike) == 1 else typed
 
     def _device(self, name: str) -> Device:
-        stated = self.configured[name].target if name in self.configured else None
+        settings = self.configured.get(name)
+        stated = settings.target if settings else None
+        if stated is None and self.listed.hub:
+            stated = self.listed.hub.devices.get(name, {}).get("target")
         target = None if stated is None else targets.from_config(stated)
+        configured = len(settings.workers) if settings else 0
         if self._private and self.is_private(name):
-            return Device(name, self._private.address, target, len(self.configured[name].workers))
-        assert self._shared
-        return Device(name, self._shared, target, len(self.listed.get(name, directory.Entry()).workers))
+            return Device(name, Route(self._private.address), target, configured)
+        self.shared = self.shared or Route(("127.0.0.1", fleet_config.DEFAULT_PORT))  # until the hub starts
+        return Device(
+            name,
+            self.shared,
+            target,
+            max(configured, len(self.members(name)), len(self.listed[name].workers)),
+        )
 
-    def _no_such_device(self, unknown: Sequence[str]) -> Exception:
+    def _no_such_device(self, unknown: Sequence[str]) -> OrchError:
         quoted = " or ".join(f'"{name}"' for name in unknown)
         if self.trouble:
             return NoAnswerError(f"cannot look for the device {quoted}: {self.trouble}")
+        name = unknown[0] if fleet_config.DEVICE_NAME.fullmatch(unknown[0]) else "NAME"
         return InputError(
-            f"no device {quoted}{suggestion(unknown[0], self.names())}; there is {', '.join(self.names())}. "
-            f"Add one as [devices.{unknown[0]}] in {self.config_file}"
+            f"no device {quoted}{suggestion(unknown[0], self.names())}; there is {', '.join(self.names())}; "
+            f"add one with: orch workers add {name} --ssh user@host [--gpu 0]"
         )

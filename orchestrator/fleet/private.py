@@ -3,57 +3,65 @@
 import socket
 from collections.abc import Mapping, Sequence
 
-from orch_worker import cores
+from orch_worker import supervisor
 from orch_worker.child import Child
 from orch_worker.forker import Forker
+from orch_worker.protocol import Order, Report
 from orch_worker.spec import WorkerSpec
 from orch_worker.tracker_client import Address
 from orchestrator.errors import InputError
-from orchestrator.fleet.config import CacheConfig, DeviceConfig
+from orchestrator.fleet import roster
+from orchestrator.fleet.config import DeviceConfig
 from orchestrator.home import home
 
-
-def core_shares(devices: Mapping[str, DeviceConfig]) -> list[tuple[str, list[int], int]]:
-    """The device, cores and threads of each worker on this machine."""
-    workers = [(name, worker) for name, device in devices.items() for worker in device.workers]
-    shares = cores.share_out([(worker.threads, worker.cores) for _, worker in workers], cores.physical())
-    return [
-        (name, share, worker.threads or len(share))
-        for (name, worker), share in zip(workers, shares, strict=True)
-    ]
+_START_TIMEOUT_S = 60
 
 
-def check_share(device: str, share: Sequence[int], threads: int) -> None:
-    if missing := sorted(set(share) - set(cores.usable())):
-        raise InputError(
-            f'device "{device}": this machine has no core {missing[0]}; choose from {cores.usable()}'
-        )
-    if threads > len(share):
-        raise InputError(
-            f'device "{device}" wants {threads} threads, and this machine has {len(share)} cores; '
-            "lower threads, or name hyper-threads with cores = [...]"
-        )
+def local_specs(devices: Mapping[str, DeviceConfig]) -> list[WorkerSpec]:
+    """The workers of this machine, with the cores that each gets."""
+    return list(supervisor.assign(_order(devices, (), ("", 0), 0), "").values())
+
+
+def _order(devices: Mapping[str, DeviceConfig], wanted: Sequence[str], tracker: Address, limit: int) -> Order:
+    """Those not wanted are ordered too, as down, so that each gets the same cores whichever are used."""
+    here = [member for member in roster.members(devices) if member.config.ssh is None]
+    return Order(
+        tracker, [member.wanted("up" if member.device in wanted else "down") for member in here], limit
+    )
 
 
 class PrivateFleet:
     def __init__(
-        self, devices: Mapping[str, DeviceConfig], wanted: Sequence[str], cache: CacheConfig
+        self, devices: Mapping[str, DeviceConfig], wanted: Sequence[str], cache_limit_bytes: int
     ) -> None:
-        # Shared out among all configured devices, so that each gets the same cores whichever are used.
-        self._shares = [share for share in core_shares(devices) if share[0] in wanted]
-        for share in self._shares:
-            check_share(*share)
-        self._cache = cache
+        for spec in local_specs(devices):
+            if spec.device in wanted and (why := supervisor.objection(spec)):
+                raise InputError(f'device "{spec.device}" cannot start: {why}')
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         self.address: Address = self._listener.getsockname()
+        self._order = _order(devices, wanted, self.address, cache_limit_bytes)
         self._children: list[Child] = []
+        self._reports: dict[str, Report] = {}
 
     def start(self, forker: Forker) -> None:
+        """Returns once every worker is listed or has failed."""
         self._children.append(forker.start("orchestrator.fleet.tracker:serve", fds=[self._listener.fileno()]))
-        for device, share, threads in self._shares:
-            folder = str(home() / "worker-cache")
-            spec = WorkerSpec(device, self.address, tuple(share), threads, folder, self._cache.limit_bytes)
-            self._children.append(forker.start("orch_worker.worker:run", spec))
+        self._children.append(
+            forker.start("orch_worker.supervisor:run", self._order, str(home() / "worker-cache"))
+        )
+        while events := self._children[-1].events(_START_TIMEOUT_S):
+            self._reports = events[-1]
+            if all(report.state != "starting" for report in self._reports.values()):
+                return
+
+    def failure(self, device: str) -> str | None:
+        """Why none of a device's workers started."""
+        reports = [
+            self._reports.get(each.name, Report()) for each in self._order.workers if each.device == device
+        ]
+        if any(report.state == "up" for report in reports):
+            return None
+        return reports[0].error or f"its worker did not start; see the logs in {home()}"
 
     def close(self) -> None:
         for child in reversed(self._children):

@@ -1,20 +1,26 @@
 """What each device is doing now."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from orch_worker import probe
-from orchestrator.fleet import directory, private
+from orchestrator.fleet import directory, private, roster
 from orchestrator.fleet.fleet import Fleet
 
 
 @dataclass(frozen=True)
 class WorkerStatus:
-    id: str
-    state: str  # free, busy, waiting (for its cores), on demand, or unknown for a stock server
-    holder: str | None
-    threads: int | None
-    hardware: dict[str, Any]
+    name: str
+    # free, busy, waiting (for its cores), drained, starting, down, stopped, on demand; unknown for a stock
+    # server
+    state: str
+    id: str | None = None
+    holder: str | None = None
+    threads: int | None = None
+    hardware: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    pid: int | None = None
+    restarts: int = 0
 
 
 @dataclass(frozen=True)
@@ -24,30 +30,54 @@ class DeviceStatus:
     free: int
     busy: int
     queued: int
-    down: int
+    down: int  # the drained too
+    queue: tuple[str, ...]
     workers: tuple[WorkerStatus, ...]
 
 
 def device_status(fleet: Fleet) -> list[DeviceStatus]:
-    shares = private.core_shares(fleet.configured)
-    found = []
-    for name in fleet.names():
-        if fleet.is_private(name):
-            infos = [probe.worker_info(cores, threads) for device, cores, threads in shares if device == name]
-            workers = tuple(
-                WorkerStatus(info.id, "on demand", None, info.threads, info.hardware) for info in infos
+    return [(_private if fleet.is_private(name) else _shared)(fleet, name) for name in fleet.names()]
+
+
+def _private(fleet: Fleet, name: str) -> DeviceStatus:
+    workers = []
+    for spec in (spec for spec in private.local_specs(fleet.configured) if spec.device == name):
+        info = probe.worker_info(spec.cores, spec.threads)
+        workers.append(WorkerStatus(spec.name, "on demand", info.id, None, info.threads, info.hardware))
+    return DeviceStatus(name, len(workers), len(workers), 0, 0, 0, (), tuple(workers))
+
+
+def _shared(fleet: Fleet, name: str) -> DeviceStatus:
+    entry = fleet.listed[name]
+    members = {each.name: each for each in fleet.members(name)}
+    workers = [_listed(each, members) for each in entry.workers]
+    present = {worker.name for worker in workers}
+    serving = sum(worker.state != "drained" for worker in workers)
+    for member in (each for each in members.values() if each.name not in present):
+        state = member.state if member.state in ("down", "stopped") else "starting"
+        workers.append(WorkerStatus(member.name, state, error=member.error, restarts=member.restarts))
+    if not members and name in fleet.configured:
+        for unserved in roster.members({name: fleet.configured[name]}):
+            workers.append(
+                WorkerStatus(unserved.name, "stopped", error="the hub is not running; run: orch workers up")
             )
-            found.append(DeviceStatus(name, len(workers), len(workers), 0, 0, 0, workers))
-            continue
-        entry = fleet.listed.get(name, directory.Entry())
-        workers = tuple(_worker(listed) for listed in entry.workers)
-        busy = max(0, len(workers) - entry.free)
-        found.append(DeviceStatus(name, len(workers), entry.free, busy, entry.queued, 0, workers))
-    return found
+    busy, down = max(0, serving - entry.free), len(workers) - serving
+    in_order = tuple(sorted(workers, key=lambda worker: worker.name))
+    return DeviceStatus(name, len(workers), entry.free, busy, entry.queued, down, entry.queue, in_order)
 
 
-def _worker(listed: directory.Listed) -> WorkerStatus:
-    if listed.info is None:
-        return WorkerStatus(f"stock@{listed.address}", "unknown", None, None, {})
+def _listed(listed: directory.Listed, members: dict[str, Any]) -> WorkerStatus:
     info = listed.info
-    return WorkerStatus(info.id, listed.state or "unknown", listed.holder, info.threads, info.hardware)
+    if info is None:
+        return WorkerStatus(f"stock@{listed.address}", "unknown")
+    member = members.get(info.name)
+    return WorkerStatus(
+        info.name or info.id,
+        listed.state or "unknown",
+        info.id,
+        listed.holder,
+        info.threads,
+        info.hardware,
+        pid=member.pid if member else None,
+        restarts=member.restarts if member else 0,
+    )

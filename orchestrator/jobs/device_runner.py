@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
@@ -22,7 +23,8 @@ from orchestrator.measure.values import Limits, Task, timeout_message
 from orchestrator.values import Run, Target
 
 MAX_RUNS_PER_LEASE = 8
-MAX_ATTEMPTS = 4
+MAX_ATTEMPTS = 6
+_BACK_OFF_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class DeviceRunner:
             return self._device.target
         name = self._device.name
         try:
-            listed = directory.read(self._device.tracker).get(name, directory.Entry()).workers
+            listed = directory.read(self._device.route.tracker)[name].workers
         except OSError:
             listed = ()
         infos = [worker.info for worker in listed if worker.info] or [self._describe(runs)]
@@ -142,7 +144,9 @@ class DeviceRunner:
             except LeaseLostError as error:
                 if attempt.count >= MAX_ATTEMPTS:
                     attempt.fail(list(attempt.left), self._gave_up(error))
+                else:
+                    time.sleep(_BACK_OFF_S * attempt.count)
 
     def _gave_up(self, cause: Exception) -> FaultError:
-        message = f'lost the worker of "{self._device.name}" {MAX_ATTEMPTS} times ({cause}); check its log'
+        message = f'lost the worker of "{self._device.name}" {MAX_ATTEMPTS} times ({cause}); see: orch doctor'
         return FaultError("unreachable", message)

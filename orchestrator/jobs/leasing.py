@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from orch_worker.child import ChildError
+from orch_worker.child import Child, ChildError
+from orch_worker.handshake import hand_back
 from orch_worker.protocol import FaultError
 from orch_worker.tracker_client import TrackerClient
 from orchestrator.fleet import directory
@@ -33,7 +34,11 @@ class OverdueError(Exception):
 class Leasing:
     """The leases of one job on one device."""
 
-    def __init__(self, device: Device, request: Request, holder: str, processes: Processes) -> None:
+    def __init__(
+        self, device: Device, request: Request, holder: str, processes: Processes, only: str | None = None
+    ) -> None:
+        """`only` is the address, on the tracker, of the one worker that will do."""
+        self._only = only
         self._device, self._request, self._holder, self._processes = device, request, holder, processes
 
     def run(self, entry: str, args: tuple[Any, ...], on_event: Callable[[Any], None]) -> Any:
@@ -46,7 +51,7 @@ class Leasing:
             with parent.start(entry, grant, self._holder, *args) as child:
                 step, deadline = None, math.inf
                 while not child.done:
-                    events = child.events(_TICK_S)
+                    events = _events(child)
                     for event in events:
                         if isinstance(event, Leased | Step):
                             give_up = math.inf
@@ -67,21 +72,26 @@ class Leasing:
             raise LeaseLostError(str(error)) from error
 
     def _wait_for_grant(self, give_up: float, on_wait: Callable[[str], None]) -> Grant:
-        name, last_seen = self._device.name, time.monotonic()
+        name, route, last_seen = self._device.name, self._device.route, time.monotonic()
         while True:
             try:
-                with TrackerClient(self._device.tracker) as tracker:
+                with TrackerClient(route.tracker) as tracker:
                     tracker.request(name, self._holder, self._request.priority)
                     while not (granted := tracker.grant(_LOOK_EVERY_S)):
-                        entry = directory.read(self._device.tracker).get(name)
-                        last_seen = time.monotonic() if entry else last_seen
-                        on_wait(_describe_wait(entry))
+                        entry = directory.read(route.tracker)[name]
+                        last_seen = time.monotonic() if entry.workers else last_seen
+                        on_wait(describe_wait(entry, self._holder))
                         self._check_patience(give_up, last_seen)
-                    return Grant(*granted)
+                host, port, match_key = granted
+                grant = Grant(*route.reach((host, port)), match_key, f"{host}:{port}")
+                if self._only in (None, grant.address):
+                    return grant
+                hand_back((grant.host, grant.port), match_key)
+                last_seen = time.monotonic()
             except OSError:
                 on_wait("the tracker does not answer")
-                self._processes.stopping.wait(_TICK_S)
-                self._check_patience(give_up, last_seen)
+            self._processes.stopping.wait(_TICK_S)
+            self._check_patience(give_up, last_seen)
 
     def _check_patience(self, give_up: float, last_seen: float = math.inf) -> None:
         if self._processes.stopping.is_set():
@@ -89,7 +99,7 @@ class Leasing:
         name = self._device.name
         if time.monotonic() - last_seen > _ABSENCE_S:
             raise FaultError(
-                "unreachable", f'"{name}" has had no worker for {_ABSENCE_S:g} s; see: orch devices'
+                "unreachable", f'"{name}" has had no worker for {_ABSENCE_S:g} s; see: orch doctor'
             )
         if time.monotonic() > give_up:
             limit = self._request.queue_timeout
@@ -98,8 +108,20 @@ class Leasing:
             )
 
 
-def _describe_wait(entry: directory.Entry | None) -> str:
-    if entry is None:
+def _events(child: Child) -> list[Any]:
+    try:
+        return child.events(_TICK_S)
+    except FaultError as fault:  # one that was the worker's doing
+        raise LeaseLostError(fault.message) from fault
+
+
+def describe_wait(entry: directory.Entry, holder: str) -> str:
+    if not entry.workers:
         return "no worker is up"
+    place = f"{entry.queued} waiting"
+    if holder in entry.queue:
+        place = f"position {entry.queue.index(holder) + 1} of {len(entry.queue)}"
+    if all(worker.state == "drained" for worker in entry.workers):
+        return f"{place}, and every worker is drained"
     holders = sorted({worker.holder for worker in entry.workers if worker.holder})
-    return f"{entry.queued} waiting" + (f", in use by {', '.join(holders)}" if holders else "")
+    return place + (f", in use by {', '.join(holders)}" if holders else "")

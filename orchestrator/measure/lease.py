@@ -14,18 +14,20 @@ from orchestrator.values import Blob
 
 _SLOWEST_UPLOAD_BYTES_PER_S = 200_000
 _REPORT_EVERY_S = 0.25
+_SPARE_S = 600
+_WORKER_FAULTS = ("worker", "worker_disk", "upload")  # another lease may do better
 
 
 def describe(link: Link, grant: Grant, holder: str) -> WorkerInfo:
     """Ask a worker what it is. A stock server does not say so on the tracker."""
-    remote = connect(grant, holder)
+    remote = connect(grant, holder, _SPARE_S)
     link.tell(Leased())
     return remote.info
 
 
 def measure(link: Link, grant: Grant, holder: str, tasks: Sequence[Task], limits: Limits) -> None:
     """Interleave the rounds of `tasks`, telling each outcome as it is reached."""
-    remote = connect(grant, holder)
+    remote = connect(grant, holder, len(tasks) * (limits.run_timeout_s + _SPARE_S))
     link.tell(Leased())
     active = [Tally(task, remote.info, remote.fresh_processes, limits) for task in tasks]
     while active:
@@ -62,6 +64,8 @@ def _advance(link: Link, remote: Remote, tally: Tally) -> None:
         reply, outputs = remote.round(task, request)
         tally.add(reply, outputs, started, time.monotonic())
     except FaultError as fault:
+        if fault.code in _WORKER_FAULTS:
+            raise
         tally.fault = fault
 
 

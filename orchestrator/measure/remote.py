@@ -24,13 +24,13 @@ class Remote(Protocol):
         """The outputs are None when they are the ones already checked."""
 
 
-def connect(grant: Grant, holder: str) -> Remote:
-    """This returns once the worker has its host locks."""
-    session = tvm.rpc.connect(grant.host, grant.port, grant.match_key)
+def connect(grant: Grant, holder: str, limit_s: float) -> Remote:
+    """This returns once the worker has its host locks. A stock server ends the session after `limit_s`."""
+    session = tvm.rpc.connect(grant.host, grant.port, f"{grant.match_key} {protocol.OUR_CLIENT}", limit_s)
     try:
         call = session.get_function(protocol.FUNCTION)
     except AttributeError:
-        return StockWorker(session, f"{grant.host}:{grant.port}")
+        return StockWorker(session, grant.address)
     return OurWorker(call, holder)
 
 

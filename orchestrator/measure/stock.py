@@ -46,7 +46,7 @@ class StockWorker:
             self._session.get_function("runtime.NumThreads")  # raises in turn if the session is what broke
             raise FaultError("runtime", f"tvm could not run the model: {one_line(error)}") from error
         # Only `time_evaluator` ran on the server. The other times include the network, so they stay unknown.
-        return dataclasses.replace(reply, phases_ms={}), outputs
+        return dataclasses.replace(reply, phases_ms={}, telemetry={}), outputs
 
     def _ask(self, function: str) -> Any:
         try:

@@ -39,6 +39,7 @@ class Grant:
     host: str
     port: int
     match_key: str
+    address: str  # as the tracker has it, which is not `host` and `port` through a tunnel
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def stock(module, *arguments):
 def stock_tracker():
     port, process = stock("rpc_tracker")
     with process:
-        eventually(lambda: directory.read(("127.0.0.1", port)) == {})
+        eventually(lambda: directory.read(("127.0.0.1", port)).devices == {})
         yield "127.0.0.1", port
 
 
@@ -53,12 +53,12 @@ def our_worker(tracker, tmp_path):
         contextlib.closing(Forker.launch(["orch_worker.worker"], RUNTIME_ONLY)) as forker,
         forker.start("orch_worker.worker:run", spec),
     ):
-        yield eventually(lambda: directory.read(tracker).get("ours")).workers[0]
+        yield eventually(lambda: directory.read(tracker)["ours"].workers)[0]
 
 
 def test_a_stock_server_serves_a_submit_with_its_unknowns_marked(model, tracker):
     with stock("rpc_server", "--tracker", f"127.0.0.1:{tracker[1]}", "--key", "board")[1]:
-        eventually(lambda: "board" in directory.read(tracker))
+        eventually(lambda: directory.read(tracker)["board"].workers)
         device = next(each for each in orch_json("devices")["devices"] if each["name"] == "board")
         ours, baseline = submit(model, "--devices", "board", "--runtimes", "tvm,onnxruntime", status=1)
     assert (device["total"], device["free"], device["queued"]) == (1, 1, 0)

@@ -21,6 +21,7 @@ from tests.support import (
     dense_model,
     error_line,
     eventually,
+    listening_addresses,
     orch,
     orch_json,
     save_model,
@@ -143,12 +144,11 @@ def test_nothing_outlives_the_command_and_nothing_listens_beyond_loopback(model,
     with background(ORCH, "submit", model, "--max-time", "60", "--runtimes", "tvm,onnxruntime") as command:
         next(line for line in command.stderr if line.startswith("rounds"))
         family = psutil.Process(command.pid).children(recursive=True)
-        pids = {process.pid for process in family}
-        listening = [c for c in psutil.net_connections() if c.pid in pids and c.status == psutil.CONN_LISTEN]
+        listening = listening_addresses(family)
         command.send_signal(how)
         assert command.wait(20) == status
         eventually(lambda: not alive(family), 10)
-    assert len(listening) == 2 and {each.laddr.ip for each in listening} == {"127.0.0.1"}
+    assert len(listening) == 2 and {each.ip for each in listening} == {"127.0.0.1"}
     assert {run["status"] for run in orch_json("history")["runs"]} == {"cancelled"}
 
 

@@ -21,9 +21,9 @@ class ChildError(Exception):
 
 
 class ChildDiedError(ChildError):
-    def __init__(self, message: str, signal_name: str | None = None) -> None:
+    def __init__(self, message: str, signal_name: str | None = None, has_ended: bool = False) -> None:
         super().__init__(message)
-        self.signal_name = signal_name
+        self.signal_name, self.has_ended = signal_name, has_ended
 
 
 class Link:
@@ -40,6 +40,12 @@ class Link:
 
     def listen(self) -> Any:
         return self._channel.recv()
+
+    def latest(self, default: Any) -> Any:
+        """The last message that the requester has sent since this was last called."""
+        while self._channel.poll():
+            default = self._channel.recv()
+        return default
 
 
 class Child:
@@ -108,8 +114,8 @@ class Child:
             return ChildDiedError("the process was lost")
         if status < 0:
             name = signal.Signals(-status).name
-            return ChildDiedError(f"the process was killed by {name}", name)
-        return ChildDiedError(f"the process exited with status {status}")
+            return ChildDiedError(f"the process was killed by {name}", name, has_ended=True)
+        return ChildDiedError(f"the process exited with status {status}", has_ended=True)
 
 
 def run_entry(fds: Sequence[int]) -> None:

@@ -7,7 +7,8 @@ import struct
 import threading
 from dataclasses import dataclass
 
-from orch_worker.tracker_client import receive
+from orch_worker.protocol import OUR_CLIENT
+from orch_worker.tracker_client import Address, receive
 
 _MAGIC = 0xFF271
 _MISMATCH = _MAGIC + 2
@@ -20,6 +21,7 @@ class Caller:
     socket: socket.socket
     match_key: str
     timeout_s: float | None  # a stock client's `session_timeout`
+    ours: bool
 
     def welcome(self, device: str) -> None:
         key = f"server:{device}".encode()
@@ -37,6 +39,14 @@ class Caller:
             return False
         except OSError:
             return True
+
+
+def hand_back(worker: Address, match_key: str) -> None:
+    """As a client, end a granted lease unused, so that the worker is offered again at once."""
+    key = f"client:{match_key}".encode()
+    with socket.create_connection(worker, _GREETING_TIMEOUT_S) as sock:
+        sock.sendall(struct.pack("<ii", _MAGIC, len(key)) + key)
+        receive(sock, 4)
 
 
 class Door:
@@ -72,6 +82,7 @@ class Door:
             sock.settimeout(None)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            self._callers.put(Caller(sock, key.removeprefix("client:"), limits[0] if limits else None))
+            timeout_s = limits[0] if limits else None
+            self._callers.put(Caller(sock, key.removeprefix("client:"), timeout_s, OUR_CLIENT in options))
         except (OSError, ValueError):
             sock.close()

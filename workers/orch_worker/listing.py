@@ -18,12 +18,17 @@ _NO_SHOW_S = 4.0  # a client that was granted this worker has this long to conne
 
 class Listing:
     def __init__(self, spec: WorkerSpec, info: WorkerInfo, port: int) -> None:
-        self._spec, self._info, self._port = spec, info, port
+        self._spec, self._info, self._port = spec, info, spec.advertised_port or port
         self._tracker: TrackerClient | None = None
         self._published: dict[str, Any] | None = None
         self._match_key: str | None = None
         self._granted_at: float | None = None
         self._next_check = 0.0
+
+    @property
+    def state(self) -> str | None:
+        """What the tracker has been told, if it is there."""
+        return self._published["state"] if self._published else None
 
     def claim(self, match_key: str) -> bool:
         """Whether `match_key` is the one on offer. It works once."""
@@ -36,6 +41,9 @@ class Listing:
 
     def update(self, state: str, holder: str | None = None) -> None:
         """Publish the state, and keep exactly one offer open while it is "free". Call this often."""
+        if state != "free" and self._match_key:
+            self._leave()  # the only way to take an offer back
+            self._next_check = 0
         due = time.monotonic() >= self._next_check
         if due:
             self._next_check = time.monotonic() + _CHECK_EVERY_S
@@ -47,8 +55,12 @@ class Listing:
         except OSError as error:
             if self._tracker is not None:
                 log.warning("lost the tracker: %s", error)
-                self._tracker.close()
-            self._tracker = self._published = self._match_key = None
+            self._leave()
+
+    def _leave(self) -> None:
+        if self._tracker is not None:
+            self._tracker.close()
+        self._tracker = self._published = self._match_key = None
 
     def _sync(self, tracker: TrackerClient, status: dict[str, Any], due: bool) -> None:
         if status != self._published or (due and self._match_key is None):  # which also tests the connection

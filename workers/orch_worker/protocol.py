@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 VERSION = 1
 FUNCTION = "orch.call"
+OUR_CLIENT = "-orch"  # a handshake option, which a stock server ignores
 CHUNK_BYTES = 1 << 20
 # The tracker splits keys at colons, and the handshake splits at spaces.
 DEVICE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
@@ -43,6 +44,7 @@ class WorkerInfo:
     software: dict[str, Any] = field(default_factory=dict)
     runtimes: list[str] = field(default_factory=lambda: ["tvm"])
     protocol: int = VERSION
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,42 @@ class RoundReply:
     phases_ms: dict[str, float]
     outputs_digest: str
     telemetry: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A worker that the hub wants of a host."""
+
+    name: str
+    device: str
+    threads: int | None = None
+    cores: list[int] | None = None
+    gpu: int | str | None = None
+    mode: str = "up"  # up, drained or down
+    generation: int = 0  # a new one restarts the worker
+    advertised_port: int | None = None
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that the hub wants of a host. It is sent every second, as one line of JSON."""
+
+    tracker: tuple[str, int]
+    workers: list[Wanted]
+    cache_limit_bytes: int
+    listen: str = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Report:
+    """What became of a wanted worker. The agent sends a line with all of them whenever one changes."""
+
+    state: str = "starting"  # starting, up, drained, stopped or failed
+    generation: int = 0
+    port: int | None = None
+    pid: int | None = None
+    restarts: int = 0
+    error: str | None = None
 
 
 REQUESTS = {kind.__name__: kind for kind in (Hello, Have, Put, RoundRequest)}

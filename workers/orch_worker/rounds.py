@@ -48,6 +48,8 @@ class Rounds:
         except TimeoutError:
             raise FaultError("timeout", "the round did not end in time") from None
         except ChildDiedError as death:
+            if not death.has_ended:  # its parent is what died
+                raise FaultError("worker", f"the worker could not run a round: {death}") from None
             crash = ("crash", f"{request.runtime} crashed: {death}; the worker's log may say why")
             raise FaultError(*_SIGNAL_FAULTS.get(death.signal_name or "", crash)) from None
         except ChildError as error:
@@ -63,7 +65,7 @@ def run_round(
     neighbours = _Neighbours(spec.cores)
     reply, outputs = sampling.measure(lambda: runtime.load(model, inputs, spec.threads), request.sample_s)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    telemetry = {"peak_memory_bytes": peak, "other_cpu_share": neighbours.share()}
+    telemetry = {**reply.telemetry, "peak_memory_bytes": peak, "other_cpu_share": neighbours.share()}
     payload = b"" if reply.outputs_digest == request.checked_outputs else sampling.pack(outputs)
     return dataclasses.replace(reply, telemetry=telemetry), payload
 

@@ -51,11 +51,13 @@ def measure(load: Callable[[], Loaded], sample_s: float) -> tuple[RoundReply, li
     samples = model.time(number, repeat)
     outputs = model.copy_out()  # of the last timed call, so that the check vouches for what was timed
     phases = {"load": load_s, "first_run": first_s, **_copies(model, call_s, sample_s / 4)}
+    inference_s = time.perf_counter() - start - load_s
     reply = RoundReply(
         samples_ms=[seconds * 1000 for seconds in samples],
         calls_per_sample=number,
         phases_ms={name: seconds * 1000 for name, seconds in phases.items()},
         outputs_digest=_digest(outputs),
+        telemetry={"inference_seconds": inference_s},
     )
     return reply, outputs
 

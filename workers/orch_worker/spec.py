@@ -14,3 +14,7 @@ class WorkerSpec:
     threads: int
     cache: str
     cache_limit_bytes: int = DEFAULT_LIMIT_BYTES
+    name: str = ""  # in the hub's list and in logs
+    gpu: int | str | None = None
+    listen: str = "127.0.0.1"
+    advertised_port: int | None = None  # the hub's end of this worker's tunnel

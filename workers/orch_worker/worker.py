@@ -4,8 +4,10 @@ The stock server stops for good when a session crashes, and never notices that a
 """
 
 import contextlib
+import dataclasses
 import logging
 import math
+import os
 import socket
 import time
 
@@ -19,59 +21,78 @@ from orch_worker.spec import WorkerSpec
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.25
+_HEARTBEAT_S = 2.0
 # Our controller's calls follow one another closely, so a longer silence means that it or its link is gone.
-_SILENCE_S = 60.0
+_SILENCE_S = 20.0
 
 
-def run(_: Link, spec: WorkerSpec) -> None:
-    logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {spec.device}: %(message)s", force=True)
-    sessions = Forker.inherit()  # first, while this process has one thread
-    info = probe.worker_info(spec.cores, spec.threads)
-    door = Door("127.0.0.1", 0)
-    listing = Listing(spec, info, door.port)
-    log.info("serving %s on port %d", info.id, door.port)
-    while sessions.alive():
-        listing.update("free")
-        caller = door.next_caller(_TICK_S)
-        if caller is None:
-            continue
-        if not listing.claim(caller.match_key):
-            caller.refuse()
-            continue
+def run(link: Link, spec: WorkerSpec, mode: str = "up") -> None:
+    """The supervisor may send a new mode at any time, and is told (pid, port, state on the tracker)."""
+    name = (spec.name or spec.device).replace("%", "%%")
+    logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {name}: %(message)s", force=True)
+    _Worker(link, spec, mode).serve()
+
+
+class _Worker:
+    def __init__(self, link: Link, spec: WorkerSpec, mode: str) -> None:
+        self._link, self._spec, self._mode = link, spec, mode
+        self._sessions = Forker.inherit()  # first, while this process has one thread
+        self._info = dataclasses.replace(probe.worker_info(spec.cores, spec.threads), name=spec.name)
+        self._door = Door(spec.listen, 0)
+        self._listing = Listing(spec, self._info, self._door.port)
+        self._told: tuple[str | None, float] = (None, 0.0)
+
+    def serve(self) -> None:
+        log.info("serving %s on port %d", self._info.id, self._door.port)
+        while self._sessions.alive():
+            self._mode = self._link.latest(self._mode)
+            self._publish("drained" if self._mode == "drained" else "free")
+            if caller := self._door.next_caller(_TICK_S):
+                if self._listing.claim(caller.match_key):
+                    self._lease(caller)
+                else:
+                    caller.refuse()
+
+    def _publish(self, state: str, holder: str | None = None) -> None:
+        self._listing.update(state, holder)
+        if self._listing.state != self._told[0] or time.monotonic() - self._told[1] > _HEARTBEAT_S:
+            self._told = (self._listing.state, time.monotonic())
+            self._link.tell((os.getpid(), self._door.port, self._listing.state))
+
+    def _lease(self, caller: Caller) -> None:
         with caller.socket:
             try:
-                caller.welcome(spec.device)
-                with sessions.start(
-                    f"{session.__name__}:serve", spec, info, fds=[caller.socket.fileno()]
-                ) as child:
-                    log.info("lease ended: %s", _watch(child, caller, door, listing))
+                caller.welcome(self._spec.device)
+                entry, fds = f"{session.__name__}:serve", [caller.socket.fileno()]
+                with self._sessions.start(entry, self._spec, self._info, fds=fds) as child:
+                    log.info("lease ended: %s", self._watch(child, caller))
             except Exception as error:  # whatever became of this lease, the next one deserves a worker
                 log.warning("lease failed: %s", error)
             with contextlib.suppress(OSError):
                 caller.socket.shutdown(socket.SHUT_RDWR)
 
-
-def _watch(child: Child, caller: Caller, door: Door, listing: Listing) -> str:
-    """Follow a lease until it must end, and say why it must."""
-    state, holder, deadline = "waiting", None, math.inf
-    while not child.done:
-        listing.update(state, holder)
-        try:
-            events = child.events(_TICK_S)
-        except ChildError as error:
-            return str(error)
-        for kind, value in events:
-            if kind == "locked":
-                state, deadline = "busy", time.monotonic() + (caller.timeout_s or math.inf)
-            elif kind == "holder":
-                holder = value
-                log.info("leased to %s", holder)
-            else:
-                deadline = time.monotonic() + value + _SILENCE_S
-        if caller.has_gone():
-            return "the client left"
-        if time.monotonic() > deadline:
-            return "its deadline passed"
-        if other := door.next_caller(0):
-            other.refuse()
-    return "the client left"
+    def _watch(self, child: Child, caller: Caller) -> str:
+        """Follow a lease until it must end, and say why it must."""
+        state, holder, deadline = "waiting", None, math.inf
+        while not child.done and not caller.has_gone():
+            self._publish(state, holder)
+            try:
+                events = child.events(_TICK_S)
+            except ChildError as error:
+                return str(error)
+            for kind, value in events:
+                if kind == "locked":
+                    state = "busy"
+                    deadline = time.monotonic() + (
+                        _SILENCE_S if caller.ours else caller.timeout_s or math.inf
+                    )
+                elif kind == "holder":
+                    holder = value
+                    log.info("leased to %s", holder)
+                else:
+                    deadline = time.monotonic() + value + _SILENCE_S
+            if not events and time.monotonic() > deadline:
+                return "its deadline passed"
+            if other := self._door.next_caller(0):
+                other.refuse()
+        return "the client left"

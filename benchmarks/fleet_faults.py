@@ -1,0 +1,160 @@
+"""Injects faults into a working fleet at random moments, and checks that it recovers by itself.
+
+    sudo ./run python benchmarks/fleet_faults.py [--faults 100] [--seed 0]
+
+Each trial submits two runs to a device with a worker on each of two hosts, and injects one fault during a
+round. Recovery is the time from the fault, or from the end of a cut, until the worker that was hit is on the
+tracker again and is free or has begun a new round.
+"""
+
+import argparse
+import collections
+import os
+import random
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import testbed
+from testbed import Host
+
+import orchestrator
+from orchestrator.fleet import directory
+from orchestrator.fleet.hub import control
+from tests.support import ORCH, alive, background, dense_model, eventually, orch, rounds_of
+
+RUN_TIMEOUT_S = 4
+
+
+@dataclass
+class Scene:
+    controller: subprocess.Popen
+    host: Host
+    worker: psutil.Process
+    round: psutil.Process
+    dice: random.Random
+
+
+def restart_tracker(scene: Scene) -> None:
+    if scene.dice.random() < 0.5:
+        os.kill(control.status().tracker_pid, signal.SIGKILL)
+    else:
+        config = Path(control.status().config)
+        control.stop()
+        control.start(config)
+
+
+def cut_link(scene: Scene) -> float:
+    scene.host.cut()
+    time.sleep(scene.dice.uniform(0.5, 12))  # either side of the 8 s after which a link is given up
+    scene.host.heal()
+    return time.time()
+
+
+# Each fault, and the error code with which it may end one run. Any other fault must be retried.
+FAULTS: dict[str, tuple[Callable[[Scene], float | None], str | None]] = {
+    "crashed kernel": (lambda scene: scene.round.send_signal(signal.SIGSEGV), "crash"),
+    "hung run": (lambda scene: scene.round.suspend(), "timeout"),
+    "killed worker": (lambda scene: scene.worker.kill(), None),
+    "restarted tracker": (restart_tracker, None),
+    "cut link": (cut_link, None),
+    "killed controller": (lambda scene: scene.controller.kill(), None),
+}
+
+
+def workers() -> dict[str, directory.Listed]:
+    return {each.info.name: each for each in directory.read(control.status().address)["box"].workers}
+
+
+def pid_of(host: Host) -> int | None:
+    return next(each.pid for each in control.status().workers if each.name == f"box@{host.alias}")
+
+
+def serves_again(host: Host, since: float) -> bool:
+    listed, pid = workers().get(f"box@{host.alias}"), pid_of(host)
+    if listed is None or pid is None or not alive([psutil.Process(pid)]):
+        return False
+    return listed.state == "free" or any(each.create_time() > since for each in rounds_of(pid))
+
+
+def census(hosts: list[Host]) -> int:
+    """Every process in the hosts' namespaces and in ours."""
+    ours = os.readlink("/proc/self/ns/net")  # noqa: PTH115
+    here = subprocess.run(["ps", "-eo", "netns=,stat="], capture_output=True, text=True).stdout.splitlines()
+    mine = [line for line in here if f"[{line.split()[0]}]" in ours and "Z" not in line.split()[1]]
+    return len(mine) + sum(len(alive(host.processes())) for host in hosts)
+
+
+def trial(kind: str, hosts: list[Host], model: str, dice: random.Random) -> float | None:
+    """The seconds to recover, or None if the job ended before the fault could land."""
+    inject, own_fault = FAULTS[kind]
+    before = len(orchestrator.list_runs(limit=None))
+    flags = ("--batch", "1,2", "--max-time", "2", "--run-timeout", RUN_TIMEOUT_S)
+    with background(ORCH, "submit", model, *flags) as controller:
+        next(line for line in controller.stderr if line.startswith("rounds"))
+        time.sleep(dice.uniform(0, 0.4))
+        host, seconds = dice.choice(hosts), None
+        worker = psutil.Process(pid_of(host))
+        while not (rounds := rounds_of(worker.pid)) and controller.poll() is None:
+            time.sleep(0.01)
+        try:
+            struck = time.time()
+            struck = inject(Scene(controller, host, worker, rounds[0], dice)) or struck
+            newest = psutil.Process(subprocess.Popen(["true"]).pid)  # process times have a clock of their own
+            since = newest.create_time()
+            newest.wait()
+            eventually(lambda: serves_again(host, since), 60)
+            seconds = time.time() - struck
+        except (IndexError, psutil.NoSuchProcess):
+            pass
+        controller.communicate(timeout=120)
+    if kind == "killed controller" and seconds is not None:
+        orch("resume", "latest", status=None)
+    runs = orchestrator.list_runs(limit=None)
+    assert len(runs) == before + 2, "a run was lost or doubled"
+    assert sorted(run.cell.workload.batch for run in runs[:2]) == [1, 2]
+    codes = [run.outcome.error_code for run in runs[:2] if run.outcome.status != "ok"]
+    assert codes in ([], [own_fault]), [run.outcome.error for run in runs[:2]]
+    return None if own_fault and not codes else seconds
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    testbed.enter_own_namespace()
+    dice = random.Random(arguments.seed)
+    kinds = [list(FAULTS)[number % len(FAULTS)] for number in range(arguments.faults)]
+    dice.shuffle(kinds)
+    recoveries = collections.defaultdict(list)
+    with testbed.hosts(2) as hosts:
+        for core, host in enumerate(hosts):
+            orch("workers", "add", "box", "--ssh", host.alias, "--cores", core)
+        model = dense_model("dense.onnx")
+        orch("submit", model, "--batch", "1,2", "--max-time", "0.2")
+        time.sleep(1)
+        at_rest = census(hosts)
+        for number, kind in enumerate(kinds, 1):
+            while (seconds := trial(kind, hosts, model, dice)) is None:
+                print(f"{number}: {kind} missed; again", file=sys.stderr)
+            eventually(lambda: [each.state for each in workers().values()] == ["free", "free"], 30)
+            eventually(lambda: census(hosts) <= at_rest, 30)
+            recoveries[kind].append(seconds)
+            print(f"{number}: {kind}, {seconds:.1f} s", file=sys.stderr)
+    everything = [seconds for each in recoveries.values() for seconds in each]
+    print(f"{'fault':20}{'count':>6}{'median s':>10}{'worst s':>9}")
+    for kind, each in [*sorted(recoveries.items()), ("all", everything)]:
+        print(f"{kind:20}{len(each):6}{statistics.median(each):10.1f}{max(each):9.1f}")
+    print("no run was lost or doubled, no device stuck, and no process orphaned")
+    return int(statistics.median(everything) >= 10)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

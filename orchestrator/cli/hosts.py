@@ -1,0 +1,48 @@
+"""What the fleet commands share: consent to a host's key, and showing logs."""
+
+import collections
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.output import note
+from orchestrator.report.text import visible
+
+AcceptHostKey = Annotated[bool, typer.Option("--accept-host-key", help="Trust a host that is not yet known.")]
+Lines = Annotated[int, typer.Option("--lines", "-n", min=0, help="How many lines from the end.")]
+Follow = Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new lines.")]
+
+
+def consent(accept: bool) -> Callable[[str, str], bool] | None:
+    """With no flag and no terminal there is nobody to ask, and an unknown host is refused."""
+    turn = threading.Lock()
+
+    def ask(host: str, fingerprint: str) -> bool:
+        with turn:
+            if accept:
+                note(f"trusting {host}, whose key is {fingerprint}")
+            return accept or typer.confirm(
+                f"{host} is not known. Its key is {fingerprint}. Trust it?", err=True
+            )
+
+    return ask if accept or sys.stdin.isatty() else None
+
+
+def print_logs(paths: Sequence[Path], lines: int, follow: bool) -> None:
+    read = dict.fromkeys(paths, 0)
+    while True:
+        for path in (path for path in paths if path.exists()):
+            with path.open("rb") as file:
+                first = read[path] == 0
+                file.seek(read[path] if read[path] <= path.stat().st_size else 0)
+                for line in collections.deque(file, lines if first else None):
+                    print(visible(line.decode(errors="replace").rstrip()), flush=True)
+                read[path] = file.tell()
+        if not follow:
+            return
+        time.sleep(0.5)

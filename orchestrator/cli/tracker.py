@@ -1,0 +1,131 @@
+"""`orch tracker` and `orch join`."""
+
+import contextlib
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.hosts import AcceptHostKey, Follow, Lines, consent, print_logs
+from orchestrator.cli.options import Config, Json
+from orchestrator.cli.output import note, print_json
+from orchestrator.errors import InputError, NoAnswerError
+
+app = typer.Typer(help="The hub: a tracker, and a link to each host.", rich_markup_mode=None)
+
+
+@app.command()
+def start(config: Config = None) -> None:
+    """Start the hub in the background, with the workers of the config."""
+    from orchestrator.fleet import config as fleet_config
+    from orchestrator.fleet.hub import control
+
+    settings = fleet_config.load(config)
+    hub = control.start(fleet_config.locate(config))
+    warn_of_lan(settings.tracker is not None and settings.tracker.lan)
+    verb = "is running" if hub.tracker_pid else "was there, and the hub has joined it"
+    print("the tracker at {}:{} {}".format(*hub.address, verb))
+
+
+@app.command()
+def stop(config: Config = None) -> None:
+    """Stop the hub and all its workers. Running jobs wait 30 s for them to come back."""
+    from orchestrator.fleet.hub import control
+
+    print("stopped" if control.stop() else "the hub was not running")
+
+
+@app.command()
+def status(config: Config = None, json: Json = False) -> None:
+    """Say whether the tracker answers, and where. Exits 4 if it does not."""
+    from orchestrator.fleet.fleet import Fleet
+    from orchestrator.fleet.hub import control
+
+    with contextlib.closing(Fleet(config)) as fleet:
+        running, hub = fleet.shared is not None and not fleet.trouble, fleet.listed.hub
+        host, port = fleet.shared.address if fleet.shared else (None, None)
+    workers = sum(len(entry.workers) for entry in fleet.listed.devices.values())
+    if json:
+        pids = {"pid": control.keeper_pid(), "tracker_pid": hub and hub.tracker_pid}
+        print_json(
+            {
+                "running": running,
+                "host": host,
+                "port": port,
+                "workers": workers,
+                "config": hub and hub.config,
+                **pids,
+            }
+        )
+    elif running:
+        print(f"the tracker at {host}:{port} is running, with {workers} worker{'s' if workers != 1 else ''}")
+    if hub and hub.error:
+        note(f"warning: the hub keeps its previous config: {hub.error}")
+    if not running:
+        raise NoAnswerError(fleet.trouble or "no tracker is running; start one with: orch tracker start")
+
+
+@app.command()
+def logs(lines: Lines = 50, follow: Follow = False, config: Config = None) -> None:
+    """Print the hub's log."""
+    from orchestrator.jobs.processes import log_file
+
+    print_logs([log_file("hub")], lines, follow)
+
+
+@app.command()
+def enable(config: Config = None) -> None:
+    """Start the hub at boot, through a systemd user unit."""
+    from orchestrator.fleet import config as fleet_config
+    from orchestrator.fleet.hub import service
+
+    advice = service.enable(fleet_config.locate(config))
+    print(f"wrote {service.unit_path()}")
+    if advice:
+        note(advice)
+
+
+@app.command()
+def disable() -> None:
+    """Remove that unit."""
+    from orchestrator.fleet.hub import service
+
+    service.disable()
+    print("the hub no longer starts at boot")
+
+
+def join(
+    hub: Annotated[str, typer.Argument(metavar="USER@HUB", help="The machine that runs the tracker.")],
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The tracker's port there.")] = 9190,
+    accept_host_key: AcceptHostKey = False,
+    config: Config = None,
+) -> None:
+    """Use a team's fleet, through SSH to its hub."""
+    from orchestrator.cli.devices import devices
+    from orchestrator.fleet import admin, config_edit, directory, ssh
+    from orchestrator.fleet import config as fleet_config
+
+    file = fleet_config.locate(config)
+    if any(member.config.ssh for member in admin.configured(file)):
+        raise InputError(
+            f"{file} has SSH workers of its own; join with another file, as in --config team.toml"
+        )
+    with contextlib.closing(ssh.Tunnel(hub, consent(accept_host_key))) as tunnel:
+        tunnel.connect()
+        try:
+            directory.read(tunnel.forward("127.0.0.1", port))
+        except OSError as error:
+            raise NoAnswerError(
+                f"no tracker answers on port {port} of {hub}; there, "
+                "`orch tracker start` prints the --port to use"
+            ) from error
+    config_edit.set_tracker(file, ssh=hub, port=port)
+    note(f"joined {hub} in {file}")
+    devices(config=file)
+
+
+def warn_of_lan(lan: bool) -> None:
+    if lan:
+        note(
+            "warning: with lan = true, anyone on the network can run code on the workers; "
+            "remove it to use SSH"
+        )

@@ -1,0 +1,154 @@
+"""Adding, removing, starting and stopping the workers of this home's hub."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import InputError, OrchError, suggestion
+from orchestrator.fleet import config as fleet_config
+from orchestrator.fleet import provision, roster, ssh
+from orchestrator.fleet.hub import control, files
+from orchestrator.fleet.hub.files import MemberStatus
+from orchestrator.fleet.roster import Member
+
+_MAX_PARALLEL_HOSTS = 16
+_SETTLED = {"up": ("up", "down"), "drained": ("drained", "down"), "down": ("stopped",)}
+
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class SetUp:
+    """What setting up one host came to."""
+
+    host: str
+    steps: Sequence[str] = ()
+    error: OrchError | None = None
+
+
+def configured(config_file: Path) -> list[Member]:
+    return roster.members(fleet_config.load(config_file).devices) if config_file.exists() else []
+
+
+def choose(
+    config_file: Path, names: Sequence[str], host: str | None = None, gpu: str | None = None
+) -> list[Member]:
+    """The workers meant by device or worker names (none: all), narrowed to one host or card."""
+    control.check_can_host(config_file)
+    everyone = configured(config_file)
+    known = list(dict.fromkeys(name for member in everyone for name in (member.device, member.name)))
+    if not everyone:
+        raise InputError(f"{config_file} has no workers; add one with: orch workers add NAME --ssh user@host")
+    for name in names:
+        if name not in (*known, "all"):
+            devices = ", ".join(dict.fromkeys(member.device for member in everyone))
+            raise InputError(
+                f'no device or worker "{name}"{suggestion(name, known)} in {config_file}; it has {devices}'
+            )
+    chosen = [
+        member
+        for member in everyone
+        if (not names or {"all", member.device, member.name} & set(names))
+        and host in (None, member.config.ssh)
+        and gpu in (None, str(member.config.gpu))
+    ]
+    if not chosen:
+        raise InputError("no worker matches --ssh and --gpu; see what there is with: orch workers status")
+    return chosen
+
+
+def set_up(members: Sequence[Member], consent: ssh.Consent | None, dry_run: bool, say: Say) -> list[SetUp]:
+    """Install what the workers need, on all their hosts at once. One host's failure stops no other."""
+    hosts = list(dict.fromkeys(member.config.ssh for member in members if member.config.ssh))
+
+    def one(host: str) -> SetUp:
+        try:
+            with ssh.connect(host, consent=consent) as connection:
+                plan = plan_for(connection, [member for member in members if member.config.ssh == host])
+                if plan.steps and not dry_run:
+                    provision.install(connection, plan, lambda text: say(f"{host}: {text}"))
+                return SetUp(host, plan.steps)
+        except OrchError as error:
+            return SetUp(host, error=error)
+
+    with ThreadPoolExecutor(_MAX_PARALLEL_HOSTS) as pool:
+        return list(pool.map(one, hosts))
+
+
+def plan_for(connection: ssh.Connection, members: Sequence[Member]) -> provision.Plan:
+    """What one host lacks for these workers of it."""
+    facts = provision.probe(
+        connection, next((each.config.python for each in members if each.config.python), None)
+    )
+    for member in members:
+        if member.config.gpu is not None and not any(
+            member.config.gpu in (card.index, card.uuid) for card in facts.cards
+        ):
+            cards = ", ".join(f"{card.index}: {card.name}" for card in facts.cards)
+            fix = (
+                f"it has {cards}"
+                if cards
+                else "nvidia-smi shows none there; install the driver, or drop --gpu"
+            )
+            raise InputError(f"{member.config.ssh} has no GPU {member.config.gpu}; {fix}")
+    runtimes = dict.fromkeys(["tvm", *(runtime for member in members for runtime in member.config.runtimes)])
+    return provision.plan(connection, facts, list(runtimes))
+
+
+def direct(
+    config_file: Path,
+    members: Sequence[Member],
+    mode: str,
+    *,
+    restart: bool = False,
+    reconnect: Sequence[str] = (),
+) -> list[MemberStatus]:
+    """Put workers into a mode (up, drained or down), and wait until they are in it or have failed."""
+    running = control.status()
+    names = {member.name for member in members}
+    failed = {each.name for each in running.workers if each.state == "down"} if running else set()
+    with files.editing_wishes() as wishes:
+        for member in members:
+            wishes.modes[member.name] = mode
+            if restart:
+                wishes.generations[member.name] = wishes.generations.get(member.name, 0) + 1
+        # A host that is down gets a new link, so that the answer is about now and not about its last try.
+        lost = {member.config.ssh or "" for member in members if member.name in failed and mode != "down"}
+        in_use = {member.config.ssh or "" for member in configured(config_file) if member.name not in failed}
+        for host in {*reconnect, *(lost - in_use)}:
+            wishes.reconnects[host] = wishes.reconnects.get(host, 0) + 1
+    if running is None and mode != "up":
+        return [MemberStatus(member.name, member.device, _SETTLED[mode][0]) for member in members]
+    control.start(config_file)
+
+    def settled(status: files.HubStatus) -> bool:
+        busy_until_drained = ("up",) if mode == "drained" else ()
+        return all(
+            each.state in (*_SETTLED[mode], *busy_until_drained)
+            for each in status.workers
+            if each.name in names
+        )
+
+    status = control.wait_until(config_file, settled)
+    if status.error:
+        raise InputError(status.error)
+    return [each for each in status.workers if each.name in names]
+
+
+def forget(config_file: Path, members: Sequence[Member]) -> list[str]:
+    """Take workers out of the config. Returns the hosts that now have none."""
+    from orchestrator.fleet import config_edit
+
+    for member in members:
+        config_edit.remove_workers(config_file, member.device, member.config.ssh, member.config.gpu)
+    with files.editing_wishes() as wishes:
+        for member in members:
+            wishes.modes.pop(member.name, None)
+    running = control.status()
+    if running and Path(running.config) == config_file:
+        control.wait_until(config_file, lambda _: True)
+    left = {member.config.ssh for member in configured(config_file)}
+    return list(
+        dict.fromkeys(each.config.ssh for each in members if each.config.ssh and each.config.ssh not in left)
+    )

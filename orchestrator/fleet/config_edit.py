@@ -26,50 +26,79 @@ _HEADER = re.compile(r"\s*\[.*\]\s*(#.*)?")
 def add_worker(path: Path, device: str, worker: Mapping[str, Any]) -> bool:
     """False if it is there already. A worker with the same ssh and gpu takes these settings over its own."""
     settings = {key: value for key, value in worker.items() if value is not None}
-    with _editing(path) as document:
-        devices = _table(document, "devices", holds_tables=True)
-        if device not in devices:
-            devices[device] = tomlkit.inline_table() if isinstance(devices, InlineTable) else tomlkit.table()
-        table = _table(document, "devices")[device]
-        workers = table.get(_key(table, "workers"))
-        place = _place(settings)
-        same = [each for each in workers or () if _place(each) == place]
+    with _editing(path) as draft:
+        lists = _worker_lists(draft.table("devices", device))
+        same = [each for workers in lists for each in workers if _place(each) == _place(settings)]
         if any(all(_get(each, key) == value for key, value in settings.items()) for each in same):
             return False
         if same:
             _update(same[0], settings)
-        elif isinstance(workers, AoT):
-            workers.append(tomlkit.item(settings))
+        elif lists and isinstance(lists[-1], AoT):
+            lists[-1].append(tomlkit.item(settings))
+            lists[-1][-1].trivia.indent = "\n"
+        elif lists:
+            lists[-1].append(tomlkit.value(_inline(settings)))
         else:
-            entry = tomlkit.value("{ " + _inline(settings) + " }" if settings else "{}")
-            if workers is None:
-                table["workers"] = workers = tomlkit.array()
-            workers.append(entry)
+            _get(draft.document, "devices")[device]["workers"] = tomlkit.array(f"[{_inline(settings)}]")
     return True
 
 
 def remove_workers(path: Path, device: str, ssh: str | None = None, gpu: int | str | None = None) -> int:
-    """Remove the workers of `device` that fit `ssh` and `gpu`, where given. It goes with its last worker."""
-    with _editing(path, keep_end=True) as document:
-        devices = _get(document, "devices") or {}
-        workers = _get(devices.get(device, {}), "workers") or []
-        doomed = [
-            index
-            for index, (its_ssh, its_gpu) in enumerate(map(_place, workers))
-            if ssh in (None, its_ssh) and (gpu is None or str(gpu) == its_gpu)
-        ]
-        if doomed and len(doomed) == len(workers):
-            del devices[device]
+    """Remove the workers with just this `ssh` and `gpu`, None meaning unset. A device goes with its last."""
+    place = _place({"ssh": ssh, "gpu": gpu})
+    with _editing(path, keep_end=True) as draft:
+        parts = draft.parts("devices", device)
+        lists = _worker_lists(parts)
+        doomed = [(each, i) for each in lists for i, worker in enumerate(each) if _place(worker) == place]
+        if doomed and len(doomed) == sum(map(len, lists)):
+            del _get(draft.document, "devices")[device]
         else:
-            for index in reversed(doomed):
+            for workers, index in reversed(doomed):
                 del workers[index]
+            for part in parts if doomed else ():
+                if _get(part, "workers") == []:  # one of several runs of [[...workers]]
+                    del part[_key(part, "workers")]
     return len(doomed)
 
 
 def set_tracker(path: Path, **keys: Any) -> None:
     """A value of None removes its key."""
-    with _editing(path) as document:
-        _update(_table(document, "tracker"), keys)
+    with _editing(path) as draft:
+        draft.table("tracker")
+        _update(_get(draft.document, "tracker"), keys)
+
+
+class _Draft:
+    def __init__(self, text: str) -> None:
+        self.document = tomlkit.parse(text)
+
+    def parts(self, section: str, *names: str) -> list[Any]:
+        """A table may be written in several places. tomlkit merges those into a copy, which loses edits."""
+        found = [item for key, item in self.document.body if key and key.key.lower() == section]
+        for name in names:
+            found = [item for table in found for key, item in _body(table) if key and key.key == name]
+        return found
+
+    def table(self, section: str, *names: str) -> list[Any]:
+        """Its parts. A missing table is added as text, as tomlkit misplaces one among dotted keys."""
+        if not self.parts(section, *names):
+            text = tomlkit.dumps(self.document)
+            if any(isinstance(part, InlineTable) for part in self.parts(section)):
+                _get(self.document, section)[names[0]] = tomlkit.inline_table()
+            else:
+                keys = (tomlkit.key(name).as_string() for name in (_key(self.document, section), *names))
+                self.document = tomlkit.parse(f"{text.rstrip()}\n\n[{'.'.join(keys)}]\n")
+        return self.parts(section, *names)
+
+
+def _body(table: Any) -> list[Any]:
+    return list(table.value.body)
+
+
+def _worker_lists(device_parts: list[Any]) -> list[Any]:
+    return [
+        item for part in device_parts for key, item in _body(part) if key and key.key.lower() == "workers"
+    ]
 
 
 def _key(table: Mapping[str, Any], name: str) -> str:
@@ -85,12 +114,6 @@ def _place(worker: Mapping[str, Any]) -> tuple[str | None, str | None]:
     return _get(worker, "ssh"), None if gpu is None else str(gpu)
 
 
-def _table(document: Any, name: str, holds_tables: bool = False) -> Any:
-    if _get(document, name) is None:
-        document[name] = tomlkit.table(is_super_table=holds_tables)
-    return _get(document, name)
-
-
 def _update(table: Any, settings: Mapping[str, Any]) -> None:
     for name, value in settings.items():
         if value is None:
@@ -100,25 +123,23 @@ def _update(table: Any, settings: Mapping[str, Any]) -> None:
 
 
 def _inline(settings: Mapping[str, Any]) -> str:
-    return ", ".join(tomlkit.dumps({key: value}).strip() for key, value in settings.items())
+    pairs = ", ".join(tomlkit.dumps({key: value}).strip() for key, value in settings.items())
+    return f"{{ {pairs} }}" if pairs else "{}"
 
 
 @contextlib.contextmanager
-def _editing(path: Path, keep_end: bool = False) -> Iterator[Any]:
+def _editing(path: Path, keep_end: bool = False) -> Iterator[_Draft]:
     try:
         file = Path(os.path.realpath(path))
         file.parent.mkdir(parents=True, exist_ok=True)
         with _locked(file.parent):
             before = tomlfile.read_text(file) if file.exists() else ""
-            tomlfile.parse(before, Config, path)
+            config = tomlfile.parse(before, Config, path)
             pinned = _PinnedComments(before, keep_end)
-            document = tomlkit.parse(pinned.text)
-            content = document.unwrap()
-            yield document
-            if document.unwrap() != content:
-                after = pinned.restore(tomlkit.dumps(document))
-                if tomlfile.parse(after, Config, path) != Config.model_validate(document.unwrap()):
-                    raise TOMLKitError("the change would move other settings")
+            draft = _Draft(pinned.text)
+            yield draft
+            after = pinned.restore(tomlkit.dumps(draft.document))
+            if tomlfile.parse(after, Config, path) != config:
                 _write(file, after)
     except OSError as error:
         raise InputError(f"cannot change {path} ({error.strerror}); check its permissions") from error

@@ -11,13 +11,17 @@ from orchestrator.fleet.provision.packs import Member, Pack, make_pack, stream
 from orchestrator.fleet.ssh import Connection, command_line
 
 # -I would hide the folder that holds orch_worker, so -E and -s give the rest of its isolation.
-_START = 'cd "$1" && TVM_USE_RUNTIME_LIB=1 exec "$2" -E -s -m orch_worker.agent "$3"'
+_START = (
+    "export TVM_USE_RUNTIME_LIB=1 ORT_DISABLE_TELEMETRY=1; "
+    'cd "$1" && exec "$2" -E -s -m orch_worker.agent "$3"'
+)
 
 
 def agent_command(connection: Connection) -> str:
     """A command for `Connection.spawn` that becomes the agent."""
     pack = _worker_pack()
-    while not (places := remote.call(connection, None, "locate", timeout_s=60, code=pack.name))["code"]:
+    places = remote.call(connection, None, "locate", timeout_s=60, code=pack.name)
+    if not places["has_code"]:
         remote.call(connection, None, "put", stream(pack), folder="code", name=pack.name)
     return command_line(["/bin/sh", "-c", _START, "sh", places["code"], places["python"], places["state"]])
 

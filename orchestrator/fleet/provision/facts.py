@@ -72,7 +72,8 @@ def why_unusable(facts: HostFacts, needed_bytes: int = 0) -> str | None:
         found = ""
         if facts.python:
             found = f" ({facts.python.path} {facts.python.flaw or 'is ' + dotted(facts.python.version)})"
-        return f"has no usable Python {dotted(MIN_PYTHON)} or newer{found}; install one, or name it with --python"
+        fix = "install one, or name it with --python"
+        return f"has no usable Python {dotted(MIN_PYTHON)} or newer{found}; {fix}"
     if facts.free_bytes is not None and facts.free_bytes < needed_bytes:
         return (
             f"has {facts.free_bytes / 1e6:.0f} MB free, and needs {needed_bytes / 1e6:.0f} MB; "

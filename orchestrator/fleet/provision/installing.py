@@ -31,14 +31,15 @@ class Plan:
 def plan(connection: Connection, facts: HostFacts, runtimes: Sequence[str] = ()) -> Plan:
     """What `install` would do. It changes nothing, and downloads nothing."""
     python = require_usable(connection.name, facts)
-    manifest = remote.call(connection, python.path, "status")["manifest"]
-    installed = manifest["runtimes"] if manifest else {}
+    status = remote.call(connection, python.path, "status")
+    installed = status["manifest"]["runtimes"] if status["manifest"] else {}
+    sound = installed if status["intact"] else {}
     if unknown := installed.keys() - packages.RUNTIMES.keys():
         raise ProvisionError(
             f"a newer orch installed {min(unknown)!r} on {connection.name}; upgrade this one"
         )
     wanted = packages.needs(facts, [*runtimes, *installed])
-    lacking = {name: needs for name, needs in wanted.items() if installed.get(name) != _recipe(needs, python)}
+    lacking = {name: needs for name, needs in wanted.items() if sound.get(name) != _recipe(needs, python)}
     require_usable(connection.name, facts, sum(needs.megabytes for needs in lacking.values()) * 10**6)
     steps = [
         f"{'update' if name in installed else 'install'} {name}, about {needs.megabytes} MB: "

@@ -2,7 +2,7 @@
 
 Under the host's folder:
 
-    packs/NAME/    one package, unpacked and byte-compiled
+    packs/NAME/    one package, unpacked and byte-compiled, with a list of its files
     envs/NAME/     a virtual environment made of hard links to packs, and its manifest.json
     current        a link to the environment in use
     code/NAME/     one version of orch_worker
@@ -31,17 +31,32 @@ from typing import Any
 
 ABANDONED_S = 24 * 3600
 KEPT_CODE = 4
+CONTENTS = ".contents.json"
+IMPORT_SETTINGS = {
+    "TVM_USE_RUNTIME_LIB": "1",
+    "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
 SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
 
 
 def status(root: Path) -> dict[str, Any]:
-    return {"manifest": _manifest(root / "current"), "packs": [path.name for path in root.glob("packs/*")]}
+    """`packs` and `intact` go by the names and sizes of files, which shows what a clean-up has removed."""
+    manifest = _manifest(root / "current")
+    packs = [pack.name for pack in root.glob("packs/*") if _intact(pack, pack)]
+    return {
+        "manifest": manifest,
+        "packs": packs,
+        "intact": bool(manifest) and _complete(root, root / "current"),
+    }
 
 
 def put(root: Path, folder: str, name: str) -> None:
     with _scratch(root) as scratch, gzip.GzipFile(fileobj=sys.stdin.buffer, mode="rb") as stream:
+        sizes = {}
         while header := json.loads(stream.readline()):
             path, size = header
+            sizes[path] = size
             if Path(path).is_absolute() or ".." in Path(path).parts:
                 sys.exit(f"{name} holds the path {path!r}, outside itself; check where it came from")
             file, sha = scratch / path, hashlib.sha256()
@@ -52,11 +67,14 @@ def put(root: Path, folder: str, name: str) -> None:
                     size -= output.write(chunk)
             if stream.read(sha.digest_size) != sha.digest():
                 sys.exit(f"{path} was damaged on the way; try again")
+        (scratch / CONTENTS).write_text(json.dumps(sizes))
         compileall.compile_dir(scratch, quiet=2)
-        (root / folder).mkdir(exist_ok=True)
+        place = root / folder / name
+        place.parent.mkdir(exist_ok=True)
         with _locked(root):
-            if not (root / folder / name).exists():
-                scratch.rename(root / folder / name)
+            if not _intact(place, place):
+                _discard(root, place)
+                scratch.rename(place)
 
 
 def activate(root: Path, name: str, manifest: dict[str, Any]) -> bool:
@@ -67,7 +85,7 @@ def activate(root: Path, name: str, manifest: dict[str, Any]) -> bool:
         before = _manifest(root / "current") or manifest
         if not all(map(Path.exists, packs)) or set(before["runtimes"]) - set(manifest["runtimes"]):
             return False
-        if env.exists() and _import_failure(env, manifest["modules"]):
+        if env.exists() and not _complete(root, env):
             _discard(root, env)
         if not env.exists():
             with _scratch(root) as scratch:
@@ -87,7 +105,7 @@ def activate(root: Path, name: str, manifest: dict[str, Any]) -> bool:
 
 
 def locate(root: Path, code: str) -> dict[str, Any]:
-    """Where the agent's Python, code and state are. `code` is None if this version is not here."""
+    """Where the agent's Python, code and state are."""
     folder = root / "code" / code
     (root / "state").mkdir(exist_ok=True)
     with contextlib.suppress(FileNotFoundError):
@@ -99,9 +117,24 @@ def locate(root: Path, code: str) -> dict[str, Any]:
             _discard(root, old)
     return {
         "python": str((root / "current").resolve() / "bin" / "python"),
-        "code": str(folder) if folder.exists() else None,
+        "code": str(folder),
+        "has_code": _intact(folder, folder),
         "state": str(root / "state"),
     }
+
+
+def _intact(pack: Path, copy: Path) -> bool:
+    try:
+        sizes = json.loads((pack / CONTENTS).read_text())
+        return all((copy / path).stat().st_size == size for path, size in sizes.items())
+    except (OSError, ValueError):
+        return False
+
+
+def _complete(root: Path, env: Path) -> bool:
+    manifest = _manifest(env)
+    runs = manifest and (env / "bin" / "python").exists()
+    return bool(runs) and all(_intact(root / "packs" / pack, env / SITE) for pack in manifest["packs"])
 
 
 def _assemble(env: Path, packs: list[Path], manifest: dict[str, Any]) -> None:
@@ -127,7 +160,7 @@ def _import_failure(env: Path, modules: list[str]) -> str:
     try:
         done = subprocess.run(
             [env / "bin" / "python", "-I", "-c", f"import {', '.join(modules)}"],
-            env={**os.environ, "TVM_USE_RUNTIME_LIB": "1", "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1"},
+            env={**os.environ, **IMPORT_SETTINGS},
             stdin=subprocess.DEVNULL,
             capture_output=True,
         )

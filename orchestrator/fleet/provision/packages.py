@@ -18,7 +18,7 @@ class Package:
 
 @dataclass(frozen=True)
 class Needs:
-    """`packages` is complete. Declared dependencies are not followed: pip would pick them for this machine."""
+    """`packages` is complete. Dependencies are not followed, as pip would pick them for this machine."""
 
     packages: tuple[Package, ...]
     modules: tuple[str, ...]

@@ -20,7 +20,8 @@ FIND_ROOT = (
 _NOT_INSTALLED = 97
 _SCRIPT = (
     f'{FIND_ROOT}; python="${{1:-$root/current/bin/python}}"; [ -x "$python" ] || exit {_NOT_INSTALLED}; '
-    'exec "$python" -I -S -X utf8 -c "import json, sys; exec(json.loads(sys.stdin.buffer.readline()))" "$root"'
+    'exec "$python" -I -S -X utf8 '
+    '-c "import json, sys; exec(json.loads(sys.stdin.buffer.readline()))" "$root"'
 )
 
 

@@ -14,6 +14,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import IO
 
 from packaging import tags
 from packaging.specifiers import SpecifierSet
@@ -99,11 +100,15 @@ def _installed_members(found: importlib.metadata.Distribution) -> list[Member]:
             file.as_posix(),
             path.stat().st_size,
             file.hash.value if file.hash else "",
-            functools.partial(path.open, "rb"),
+            functools.partial(_read, path),
         )
         for file, path in paths
         if path.is_file()
     ]
+
+
+def _read(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _wheel_members(wheel: Path, stack: contextlib.ExitStack) -> list[Member]:

@@ -22,9 +22,12 @@ from orchestrator.values import Kernel
 _END_OF_STEP = "end_of_step_"  # names a variable, which survives legalization, where a step's calls end
 
 
-def assemble(graph: Graph, plan: Plan, backend: Backend, target: Any) -> tuple[Any, tuple[Kernel, ...]]:
+def assemble(
+    graph: Graph, plan: Plan, backend: Backend, target: Any, precision: str = "fp32"
+) -> tuple[Any, tuple[Kernel, ...]]:
     """The module is ready for `relax.build` with no further Relax pass."""
-    main = _Main(graph, backend, backend.machine(target))
+    machine = backend.machine(target, precision)
+    main, plan = _Main(graph, backend, machine), backend.adapt(plan, machine)
     module = main.build(plan)
     with target:
         legalize = [
@@ -34,14 +37,12 @@ def assemble(graph: Graph, plan: Plan, backend: Backend, target: Any) -> tuple[A
         ]
         module = tvm.transform.Sequential(legalize)(module)
         kernels = _account(module, plan, main.kernels, backend)
-        finish = relax.backend.cpu_generic.pipeline
         passes = [
             relax.transform.ToNonDataflow(),
             relax.transform.RemovePurityChecking(),
             relax.transform.CallTIRRewrite(),
-            *finish.finalize_passes(target),
         ]
-        return tvm.transform.Sequential(passes)(module), kernels
+        return backend.finalize(tvm.transform.Sequential(passes)(module), target), kernels
 
 
 def kernel_calls(module: Any, expr: Any) -> list[str]:

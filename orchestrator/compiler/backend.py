@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.compiler.access import Shape
 from orchestrator.compiler.graph.ir import Array
+from orchestrator.compiler.plan import Plan
 from orchestrator.compiler.specs import Spec
 from orchestrator.values import Origin
 
@@ -28,10 +29,12 @@ class Rule:
 @dataclass(frozen=True)
 class Backend:
     image_order: Shape  # the layout of (batch, channel, y, x), outermost axis first
-    machine: Callable[[Any], Any]  # a TVM target → the facts that rules choose by
+    machine: Callable[[Any, str], Any]  # (TVM target, precision) → the facts that rules choose by
     rules: tuple[Rule, ...]  # the first that suits a spec gets it
     schedule_generic: Callable[[PrimFunc], tuple[PrimFunc, Origin]]
     tir_pipeline: str  # the name under which TVM knows the passes that lower these kernels
+    finalize: Callable[[Any, Any], Any]  # (Relax module, TVM target) → the module with its memory planned
+    adapt: Callable[[Plan, Any], Plan] = lambda plan, machine: plan  # may change how tensors are stored
 
     def select(self, spec: Spec, machine: Any) -> tuple[Rule, Any]:
         choices = ((rule, rule.choose(spec, machine)) for rule in self.rules)

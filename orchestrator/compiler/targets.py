@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from orchestrator.errors import InputError, suggestion
+from orchestrator.errors import BuildError, InputError, suggestion
 from orchestrator.values import Target
 
 _KINDS = ("llvm", "cuda", "rocm", "metal", "opencl", "vulkan")
@@ -20,6 +20,14 @@ _LLVM_OPTIONS = (
 )
 _TAG = re.compile(r"[\w.+-]+(/[\w.+-]+)+")
 _FORMS = 'give a TVM tag such as "nvidia/tesla-p4", or a table such as { kind = "llvm", mcpu = "x86-64-v3" }'
+
+_ARCH = re.compile(r"(sm|compute)_\d{2,3}[af]?")
+_CARDS = {"p4": "sm_61", "1080ti": "sm_61", "t4": "sm_75", "v100": "sm_70", "a100": "sm_80", "h100": "sm_90"}
+_CARD_TAGS = {
+    "nvidia/tesla-p4": "p4",
+    "nvidia/geforce-gtx-1080-ti": "1080ti",
+    **{f"nvidia/nvidia-{name}": name for name in ("t4", "v100", "a100", "h100")},
+}
 
 # The x86-64 psABI levels, each with the flags that it adds, as /proc/cpuinfo spells them.
 _X86_LEVELS = (
@@ -35,6 +43,10 @@ def from_config(value: str | Mapping[str, Any]) -> Target:
     """A target from a TVM tag, JSON, a table, or a flag string such as `llvm -mcpu=skylake-avx512`."""
     table = _table(value)
     table.pop("num-cores", None)  # artifacts do not depend on the thread count
+    if "kind" not in table and table["tag"] in _CARD_TAGS:
+        table = {**_card(_CARDS[_CARD_TAGS[table.pop("tag")]], "x86_64"), **table}
+    if table.get("kind") == "cuda" and "arch" in table and not _ARCH.fullmatch(table["arch"]):
+        raise InputError(f"{json.dumps(table['arch'])} is not a CUDA architecture; give one such as sm_61")
     try:
         return _target(table)
     except TypeError:
@@ -50,6 +62,13 @@ def from_hardware(hardware: Mapping[str, Any]) -> Target:
             f"no target is known for a {system} worker on {arch or 'an unknown architecture'}; "
             "set the device's `target` in the config"
         )
+    if capability := hardware.get("compute_capability"):
+        if not re.fullmatch(r"\d\d?\.\d", str(capability)):
+            raise InputError(
+                f"the worker reports the compute capability {json.dumps(str(capability))}; "
+                "set the device's `target` in the config"
+            )
+        return _target(_card(f"sm_{str(capability).replace('.', '')}", arch))
     if system == "Darwin" and arch == "aarch64":
         return _target({"kind": "llvm", "mtriple": "arm64-apple-macos11", "mcpu": "apple-m1"})
     triple = f"{arch}-apple-macos11" if system == "Darwin" else f"{arch}-linux-gnu"
@@ -57,6 +76,32 @@ def from_hardware(hardware: Mapping[str, Any]) -> Target:
         return _target({"kind": "llvm", "mtriple": triple, "mcpu": "generic", "mattr": ["+neon"]})
     flags = {str(flag).lower() for flag in hardware.get("cpu_flags") or ()}
     return _target({"kind": "llvm", "mtriple": triple, **_x86(flags)})
+
+
+def known(name: str) -> Target | None:
+    """The target of a card that needs no probe, such as `p4`, in an x86-64 Linux host."""
+    arch = _CARDS.get(name.lower())
+    return _target(_card(arch, "x86_64")) if arch else None
+
+
+def is_cuda(target: Target) -> bool:
+    table = json.loads(target.spec)
+    return bool(table["kind"] == "cuda" if "kind" in table else table["tag"].startswith("nvidia/"))
+
+
+def completed(stated: Target, hardware: Mapping[str, Any]) -> Target:
+    """`stated` with the architecture and host that a CUDA target leaves out, from a worker's probe."""
+    if not is_cuda(stated):
+        return stated
+    table = json.loads(stated.spec)
+    if hardware.get("compute_capability"):
+        probed = json.loads(from_hardware(hardware).spec)
+        table = {**(probed if "kind" in table else {"host": probed["host"]}), **table}
+    if "kind" in table and "arch" not in table:  # TVM would take the builder's GPU, or sm_50
+        raise BuildError(
+            "the CUDA target names no architecture, and no worker reports one; add it, as in cuda -arch=sm_61"
+        )
+    return _target(table)
 
 
 def describe(target: Target) -> str:
@@ -72,6 +117,10 @@ def describe(target: Target) -> str:
 
 def _target(table: Mapping[str, Any]) -> Target:
     return Target(json.dumps(table, sort_keys=True, separators=(",", ":")))
+
+
+def _card(arch: str, host: str) -> dict[str, Any]:
+    return {"kind": "cuda", "arch": arch, "host": {"kind": "llvm", "mtriple": f"{host}-linux-gnu"}}
 
 
 def _x86(flags: set[str]) -> dict[str, Any]:

@@ -7,10 +7,14 @@ build to find nothing to do in them, so they get only a calling convention.
 from typing import Any
 
 import tvm
-from tvm import tirx
+from tvm import relax, tirx
 
 PIPELINE = "orch_cpu"
 LOWERED = "orch.lowered"  # the attribute that marks our kernels
+
+
+def finalize(module: Any, target: Any) -> Any:
+    return tvm.transform.Sequential(relax.backend.cpu_generic.pipeline.finalize_passes(target))(module)
 
 
 def _pipeline() -> tuple[Any, Any, Any]:

@@ -16,7 +16,7 @@ class Machine:
     cache: int  # floats that a core can count on keeping in its second-level cache
 
     @classmethod
-    def of(cls, target: Any) -> "Machine":
+    def of(cls, target: Any, precision: str = "fp32") -> "Machine":
         if str(target.attrs.get("mtriple", "")).startswith(("aarch64", "arm64")):
             return NEON
         if target_has_features("avx512f", target):

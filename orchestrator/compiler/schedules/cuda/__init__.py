@@ -1,0 +1,35 @@
+"""The CUDA backend. Images are channels-last, so that loads run along channels. See docs/gpu-kernels.md."""
+
+from orchestrator.compiler.backend import Backend, Rule
+from orchestrator.compiler.schedules.cuda import (
+    conv,
+    generic,
+    lowering,
+    maps,
+    matmul,
+    precision,
+    rows,
+    window,
+)
+from orchestrator.compiler.schedules.cuda.machine import Machine
+
+BACKEND = Backend(
+    image_order=(0, 2, 3, 1),
+    machine=Machine.of,
+    rules=(
+        Rule("depthwise", window.choose_depthwise, window.emit, window.pack),
+        Rule("conv", conv.choose, conv.emit, conv.pack),
+        Rule("matmul", matmul.choose, matmul.emit, matmul.pack),
+        Rule("pool", window.choose_pool, window.emit),
+        Rule("reduce", rows.choose_reduce, rows.emit),
+        Rule("softmax", rows.choose_softmax, rows.emit),
+        Rule("normalize", rows.choose_normalize, rows.emit),
+        Rule("elementwise", maps.choose_map, maps.emit_map),
+        Rule("concat", maps.choose_concat, maps.emit_concat),
+        Rule("gather", maps.choose_gather, maps.emit_gather),
+    ),
+    schedule_generic=generic.schedule,
+    tir_pipeline=lowering.PIPELINE,
+    adapt=precision.narrowed,
+    finalize=lowering.finalize,
+)

@@ -1,0 +1,38 @@
+"""A schedule for the kernels that TVM's converter makes: TVM's own rules for GPUs, called dlight."""
+
+from typing import Any
+
+import tvm
+from tvm import s_tir, tirx
+from tvm.s_tir import dlight
+
+from orchestrator.compiler.backend import PrimFunc
+from orchestrator.values import Origin
+
+
+def schedule(function: PrimFunc) -> tuple[PrimFunc, Origin]:
+    """Needs a current target.
+
+    dlight's last resort gives each output element a thread. That is fair only without a reduction.
+    """
+    if _scheduled(function):  # sorts and scans come with their threads
+        return function, "ruled"
+    gpu = dlight.gpu
+    for rules in ((gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction()), (gpu.Fallback(),)):
+        try:
+            result = dlight.ApplyDefaultSchedule(*rules)(tvm.IRModule({"main": function}))["main"]
+        except Exception:  # a rule fails on a form that it does not expect, with errors of several types
+            continue
+        if _scheduled(result):
+            return result, "unscheduled" if len(rules) == 1 and _reduces(function) else "ruled"
+    return s_tir.transform.DefaultGPUSchedule()(tvm.IRModule({"main": function}))["main"], "unscheduled"
+
+
+def _scheduled(function: PrimFunc) -> bool:
+    return bool(function.attrs.get("tirx.is_scheduled", False))
+
+
+def _reduces(function: PrimFunc) -> bool:
+    sch = s_tir.Schedule(function)
+    blocks: list[Any] = [sch.get(block) for block in sch.get_child_blocks(sch.get_sblock("root"))]
+    return any(axis.iter_type != tirx.IterVar.DataPar for block in blocks for axis in block.iter_vars)

@@ -1,0 +1,56 @@
+"""The facts about a GPU that rules choose by. They follow from the architecture, never from the card."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+MAX_THREADS = 1024  # in a block
+PORTABLE_SHARED = 48 * 1024  # bytes of shared memory that a block can have on every card
+
+# From each architecture on: multiprocessors of a typical card, and KiB of shared memory for a block.
+_ARCHITECTURES = {
+    0: (24, 48),
+    60: (56, 48),
+    61: (24, 48),
+    70: (80, 96),
+    75: (40, 64),
+    80: (108, 163),
+    86: (72, 99),
+    90: (132, 227),
+    101: (84, 99),
+}
+
+
+@dataclass(frozen=True)
+class Machine:
+    capability: int  # 61 for sm_61
+    processors: int
+    shared: int  # bytes for a block, at most
+    half: bool  # the precision is fp16
+
+    @classmethod
+    def of(cls, target: Any, precision: str = "fp32") -> "Machine":
+        return cls.named(str(target.attrs["arch"]), precision)
+
+    @classmethod
+    def named(cls, arch: str, precision: str = "fp32") -> "Machine":
+        capability = int(re.sub(r"\D", "", arch))
+        processors, shared = _ARCHITECTURES[max(first for first in _ARCHITECTURES if first <= capability)]
+        return cls(capability, processors, shared * 1024, precision == "fp16")
+
+    @property
+    def tensor_cores(self) -> bool:
+        return self.half and self.capability >= 70
+
+    @property
+    def resident(self) -> int:
+        """About as many threads as keep the card busy."""
+        return self.processors * 1024
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two(least: int) -> int:
+    return 1 << (max(least, 1) - 1).bit_length()

@@ -1,0 +1,95 @@
+"""What matrix products and convolutions share: packed weights, and the call into product.cuh."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchestrator.compiler.access import Access
+from orchestrator.compiler.backend import PrimFunc
+from orchestrator.compiler.graph.ir import Array
+from orchestrator.compiler.schedules.cuda.kernel import SELF, digits, kernel
+from orchestrator.compiler.schedules.cuda.machine import ceil_div
+from orchestrator.compiler.schedules.cuda.tiling import Problem, Tiling
+from orchestrator.compiler.specs import Spec
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Source that ties a product to memory. It sees `z`, the product's number, and the row m, k and column n."""
+
+    left: str  # statements that return the Place of (m, k)
+    right: str | None  # the same for (k, n); None for packed weights
+    finish: str  # statements that store `value`, which runs from (m, n) along n
+    out_lanes: int
+    turned: bool = False  # the right side's vectors run along k
+    setup: str = ""  # may lower `depth`
+
+
+def weight_lanes(half: bool) -> int:
+    return 8 if half else 4
+
+
+def pack(matrices: Array, tiling: Tiling) -> Array:
+    """(count, depth, columns) → a panel for each column of tiles, padded so that no load needs a check."""
+    count, depth, columns = matrices.shape
+    shape = (count, _whole(depth, tiling.depth), _whole(columns, tiling.columns))
+    padded = np.zeros(shape, _weight_type(tiling))
+    padded[:, :depth, :columns] = matrices
+    return np.ascontiguousarray(padded.reshape(count, shape[1], -1, tiling.columns).swapaxes(1, 2))
+
+
+def emit(spec: Spec, problem: Problem, t: Tiling, sides: Sides, matrices: int) -> PrimFunc:
+    """`matrices` is the number of packed ones: one for each product, or one for all."""
+    down, across = ceil_div(problem.rows, t.rows), ceil_div(problem.columns, t.columns)
+    tiles, panel = t.tiles(problem), _whole(problem.depth, t.depth) * t.columns
+    z, tile_row, tile_column = digits("tile", (problem.count, down, across))
+    constants = {
+        **{"ROWS": t.rows, "COLUMNS": t.columns, "DEPTH": t.depth, "THREADS": t.threads},
+        **{"PART_ROWS": t.part_rows, "PART_COLUMNS": t.part_columns, "SLICES": t.slices, "SPLITS": t.splits},
+        **{"STAGES": t.stages, "DIRECT": int(t.stages > 2), "TURNED": int(sides.turned)},
+        "LEFT_LANES": problem.left_lanes,
+        "RIGHT_LANES": min(problem.right_lanes, t.depth if sides.turned else t.columns),
+        "OUT_LANES": sides.out_lanes,
+    }
+    listed = ", ".join(f"{name} = {value}" for name, value in constants.items())
+    before, scratch = f"struct {SELF}_tiling {{ static constexpr int {listed}; }};", "nullptr, nullptr"
+    if t.splits > 1:
+        size = t.splits * t.rows * t.columns
+        before += f"\n__device__ Floats<4> {SELF}_partial[{tiles}][{size // 4}];"
+        before += f"\n__device__ unsigned {SELF}_arrivals[{tiles}];"
+        scratch = f"{SELF}_partial[tile][0].lane, {SELF}_arrivals + tile"
+    weights, right = None, f"unsigned n = n0 + x; {sides.right}"
+    if sides.right is None:
+        weights = Access.dense((matrices * across * panel,), dtype=_weight_type(t))
+        number = f"({'z' if matrices > 1 else 0} * {across} + {tile_column})"
+        right = f"return Place{{int({number} * {panel} + k * {t.columns} + x), true}};"
+    wanted = f"{inside('m0 + y', problem.rows, t.rows)} && {inside('n0 + x', problem.columns, t.columns)}"
+    body = f"""
+  using T = {SELF}_tiling;
+  const unsigned tile = blockIdx.x / T::SPLITS, split = blockIdx.x % T::SPLITS;
+  const unsigned z = {z if problem.count > 1 else 0}, m0 = {tile_row} * T::ROWS, n0 = {tile_column} * T::COLUMNS;
+  unsigned depth = {problem.depth};
+  {sides.setup}
+  const int steps = (depth + T::DEPTH - 1) / T::DEPTH, share = (steps + T::SPLITS - 1) / T::SPLITS;
+  {"WarpSums" if t.tensor_cores else "ThreadSums"}<T> sums;
+  multiply<T>(sums, split * share, min(int(split + 1) * share, steps),
+    input0, [=](unsigned y, unsigned k) {{ unsigned m = m0 + y; {sides.left} }},
+    {"weights" if weights else "input1"}, [=](unsigned k, unsigned x) {{ {right} }});
+  deliver<T>(sums, split, {scratch},
+    [=](unsigned y, unsigned x) {{ return {wanted}; }},
+    [=](Floats<T::OUT_LANES> value, unsigned y, unsigned x) {{
+      unsigned m = m0 + y, n = n0 + x; {sides.finish} }});"""
+    return kernel(spec, body, tiles * t.splits, t.threads, shared=t.shared, weights=weights, before=before)
+
+
+def inside(index: str, extent: int, tile: int) -> str:
+    """A bounds check, where the last tile needs one."""
+    return f"{index} < {extent}" if extent % tile else "true"
+
+
+def _whole(extent: int, tile: int) -> int:
+    return ceil_div(extent, tile) * tile
+
+
+def _weight_type(tiling: Tiling) -> str:
+    return "float16" if tiling.half else "float32"

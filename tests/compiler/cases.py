@@ -86,17 +86,18 @@ class Cases:
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), path)
         return path
 
-    def run(self, folder, target="llvm", schedule="default"):
+    def run(self, folder, target="llvm", schedule="default", precision="fp32"):
         """Build and run. Returns the kernels and the outputs."""
         library = folder / "model.so"
-        kernels = build(self.save(folder / "model.onnx"), from_config(target), schedule, library)
-        machine = tvm.relax.VirtualMachine(tvm.runtime.load_module(str(library)), tvm.cpu())
-        results = machine["main"](*map(tvm.runtime.tensor, self.feed.values()))
+        kernels = build(self.save(folder / "model.onnx"), from_config(target), schedule, library, precision)
+        device = tvm.cuda() if target.startswith("cuda") else tvm.cpu()
+        machine = tvm.relax.VirtualMachine(tvm.runtime.load_module(str(library)), device)
+        results = machine["main"](*(tvm.runtime.tensor(value, device) for value in self.feed.values()))
         return kernels, [result.numpy() for result in (results if len(self.outputs) > 1 else [results])]
 
-    def check(self, folder, target="llvm", schedule="default"):
+    def check(self, folder, target="llvm", schedule="default", precision="fp32", tolerance=5e-5):
         """Compare every output with ONNX Runtime's, and return the kernels."""
-        kernels, results = self.run(folder, target, schedule)
+        kernels, results = self.run(folder, target, schedule, precision)
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 3
@@ -104,17 +105,17 @@ class Cases:
         wrong = [
             f"{name} {note}"
             for (name, note), result, reference in zip(self.outputs.items(), results, expected, strict=True)
-            if not _agree(result, reference)
+            if not _agree(result, reference, tolerance)
         ]
         assert not wrong, "\n".join(wrong)
         return kernels
 
 
-def _agree(result, reference):
+def _agree(result, reference, tolerance):
     if (result.shape, result.dtype) != (reference.shape, reference.dtype):
         return False
     scale = np.abs(reference[np.isfinite(reference)].astype(float)).max(initial=0)
-    return np.allclose(result, reference, rtol=0, atol=5e-5 * scale, equal_nan=True)
+    return np.allclose(result, reference, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
 def rules(kernels):

@@ -110,7 +110,9 @@ def test_a_form_that_tvm_cannot_convert_is_named_and_prints_nothing(tmp_path, ca
         ("nvidia/tesla-p44", 'did you mean "nvidia/tesla-p4'),
         ("llvm -opt-level=high", "TVM rejects the target"),
         ("llvm -mtriple=x86_64-pc-windows-msvc", "cannot link"),
-        ("nvidia/tesla-p4", "no schedule rules for cuda"),
+        ("vulkan", "no schedule rules for vulkan"),
+        ("cuda", "names no architecture"),
+        ("cuda -arch=sm_61 -libs=cudnn", "--runtimes tvm,torch,onnxruntime"),
     ],
 )
 def test_a_target_that_cannot_be_built_is_refused_with_its_cause(network, tmp_path, target, cause):

@@ -27,7 +27,7 @@ def test_every_form_of_a_target_means_the_same():
     ]
     assert {from_config(form) for form in forms} == {from_config(table)}
     assert describe(from_config(table)) == "llvm haswell +avx2,+fma"
-    assert describe(from_config("nvidia/tesla-p4")) == "nvidia/tesla-p4"
+    assert describe(from_config("nvidia/tesla-p40")) == "nvidia/tesla-p40"
     assert describe(from_config("cuda -arch=sm_61 -libs=cudnn")) == "cuda sm_61"
 
 

@@ -1,0 +1,91 @@
+// Enough of CUDA to run our kernels on a CPU. Each thread of a block is a coroutine that yields at barriers.
+#include <math.h>
+#include <setjmp.h>
+#include <string.h>
+#include <ucontext.h>
+
+#define __device__
+#define __global__
+#define __shared__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+#define __align__(bytes)
+#define __threadfence()
+#define __int_as_float(bits) __builtin_bit_cast(float, bits)
+#define __uint_as_float(bits) __builtin_bit_cast(float, bits)
+
+struct alignas(8) uint2 { unsigned word[2]; };
+struct alignas(16) uint4 { unsigned word[4]; };
+static struct { unsigned x; } threadIdx, blockIdx;
+alignas(128) char shared[48 * 1024];
+template <class T> T min(T a, T b) { return a < b ? a : b; }
+template <class T> T max(T a, T b) { return a > b ? a : b; }
+
+static unsigned atomicInc(unsigned* at, unsigned top) {
+  unsigned old = *at;
+  *at = old >= top ? 0 : old + 1;
+  return old;
+}
+
+static jmp_buf scheduler, paused[1024];
+static bool started[1024], ended[1024];
+static void (*kernel)(void**);
+static void** buffers;
+
+static void __syncthreads() {
+  if (!_setjmp(paused[threadIdx.x])) _longjmp(scheduler, 1);
+}
+
+static float __shfl_xor_sync(unsigned, float x, int mask) {
+  static float offered[1024];
+  offered[threadIdx.x] = x;
+  __syncthreads();
+  x = offered[threadIdx.x ^ mask];
+  __syncthreads();
+  return x;
+}
+
+static bool __syncthreads_or(bool mine) {
+  static bool any;
+  any = mine || (threadIdx.x && any);
+  __syncthreads();
+  mine = any;
+  __syncthreads();
+  return mine;
+}
+
+static void thread_main() {
+  for (;;) {
+    kernel(buffers);
+    ended[threadIdx.x] = true;
+    __syncthreads();  // until the next block
+  }
+}
+
+static void resume() {
+  static char stacks[1024][32 * 1024];
+  static ucontext_t context;
+  if (_setjmp(scheduler)) return;
+  if (started[threadIdx.x]) _longjmp(paused[threadIdx.x], 1);
+  started[threadIdx.x] = true;
+  getcontext(&context);
+  context.uc_stack = {stacks[threadIdx.x], 0, sizeof stacks[0]};
+  makecontext(&context, thread_main, 0);
+  setcontext(&context);
+}
+
+static void launch(void (*function)(void**), void** pointers, unsigned blocks, unsigned threads) {
+  kernel = function, buffers = pointers;
+  for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+    memset(shared, 0xff, sizeof shared);  // NaN, so that reading what was never written shows
+    memset(ended, 0, sizeof ended);
+    while (memchr(ended, 0, threads))
+      for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++)
+        if (!ended[threadIdx.x]) resume();
+  }
+}
+
+struct Pointer {
+  void* address;
+  template <class T> operator T*() const { return (T*)address; }
+};

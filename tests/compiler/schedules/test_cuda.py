@@ -1,0 +1,128 @@
+"""Each CUDA rule against ONNX Runtime, on seeded odd shapes: on a card, and emulated where there is none."""
+
+import platform
+import shutil
+
+import numpy as np
+import pytest
+import tvm
+
+from orchestrator.compiler.schedules.cuda import tiling
+from orchestrator.compiler.schedules.cuda.machine import Machine
+from tests.compiler.cases import Cases, rules
+from tests.compiler.schedules import test_cpu as cpu
+from tests.compiler.schedules.emulator import emulate
+
+TOLERANCES = {"fp32": 5e-5, "fp16": 4e-3}
+needs_gcc = pytest.mark.skipif(
+    platform.system() != "Linux" or not shutil.which("g++"), reason="the emulator needs g++ on Linux"
+)
+
+
+def layers(c):
+    """Kernels that feed each other, so that under fp16 they read and write halves."""
+
+    def conv(x, filters, channels, size, kind="Conv", **options):
+        weights = c.random(filters, channels, size, size) / np.float32(size * channels**0.5)
+        return c.op(kind, x, weights, pads=[size // 2] * 4, **options)
+
+    x = c.op("Relu", conv(c.input(2, 3, 21, 19), 24, 3, 3))
+    x = c.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    x = c.op("Add", x, conv(conv(conv(x, 72, 24, 1), 72, 1, 3, group=72), 24, 72, 3))
+    x = c.op("Concat", x, conv(x, 16, 24, 1), axis=1)
+    c.expect(conv(conv(conv(x, 40, 16, 3, "ConvTranspose", strides=[2, 2]), 10, 8, 3, group=2), 7, 10, 1))
+    c.expect(c.op("GlobalAveragePool", x))
+
+    tokens = c.op("LayerNormalization", c.input(2, 19, 48), c.weights(48))
+    query, key, value = (
+        c.op("Transpose", c.op("Reshape", c.op("MatMul", tokens, c.random(48, 48) / 12), [2, 19, 3, 16]), perm=p)
+        for p in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    )
+    mask = np.zeros((2, 1, 1, 19), np.float32)
+    mask[0, ..., 11:] = mask[1] = np.finfo(np.float32).min  # which no half can hold
+    shares = c.op("Softmax", c.op("Add", c.op("MatMul", query, key), c.given(mask)))
+    c.expect(c.op("MatMul", shares, value))
+
+
+FAMILIES = {**cpu.FAMILIES, layers: {"conv", "matmul", "depthwise", "pool", "concat", "softmax", "normalize"}}
+del FAMILIES[cpu.winograd_convolutions]
+every_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+
+
+def card():
+    return f"cuda -arch=sm_{tvm.cuda().compute_version.replace('.', '')}"
+
+
+def draw_tilings(monkeypatch, c):
+    """Any candidate must be right, not only the one that the rule picks."""
+    monkeypatch.setattr(tiling, "choose", lambda *given: c.pick(*tiling.candidates(*given)))
+
+
+@needs_gcc
+@every_family
+def test_emulated_rules_agree_with_onnx_runtime(family, tmp_path, monkeypatch):
+    emulate(monkeypatch, tmp_path, Machine.named("sm_61"))
+    family(c := Cases(seed=61, opset=20))
+    kernels = c.check(tmp_path)
+    assert rules(kernels) >= FAMILIES[family]
+    assert {kernel.origin for kernel in kernels} == {"ruled"}
+
+
+@needs_gcc
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_emulated_layers_are_right_with_any_tiling(precision, tmp_path, monkeypatch):
+    emulate(monkeypatch, tmp_path, Machine.named("sm_61", precision))
+    layers(c := Cases(opset=20))
+    draw_tilings(monkeypatch, c)
+    c.check(tmp_path, tolerance=TOLERANCES[precision])
+
+
+@pytest.mark.gpu
+@every_family
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_rules_agree_with_onnx_runtime(family, precision, tmp_path):
+    family(c := Cases(seed=list(precision.encode()), opset=20))
+    kernels = c.check(tmp_path, card(), precision=precision, tolerance=TOLERANCES[precision])
+    assert rules(kernels) >= FAMILIES[family]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("arch", ["compute_75", "card"])
+def test_layers_are_right_with_any_tiling(arch, precision, tmp_path, monkeypatch):
+    if arch != "card" and float(tvm.cuda().compute_version) < 7.5:
+        pytest.skip("the card is older than this PTX")
+    layers(c := Cases(seed=list(arch.encode()), opset=20))
+    draw_tilings(monkeypatch, c)
+    target = card() if arch == "card" else f"cuda -arch={arch}"
+    c.check(tmp_path, target, precision=precision, tolerance=TOLERANCES[precision])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("schedule", ["default", "stock"])
+def test_operators_without_a_rule_are_right(schedule, tmp_path):
+    c = Cases()
+    x = c.op("Conv", c.input(1, 3, 5, 6, 7), c.weights(4, 3, 2, 2, 2))
+    c.expect(c.op("Softplus", c.op("Relu", x)), c.op("ArgMax", x, axis=1), c.op("CumSum", x, np.int64(2)))
+    c.expect(c.op("Pad", c.op("Tanh", c.input(2, 9)), [0, 1, 0, 2], mode="reflect"))
+    c.check(tmp_path, card(), schedule)
+
+
+@pytest.mark.gpu
+def test_a_replayed_graph_follows_its_inputs(tmp_path):
+    c = Cases()
+    x = y = c.input(3, 700)
+    weights = [c.random(700, 700) / 26 for _ in range(4)]
+    for matrix in weights:
+        y = c.op("Tanh", c.op("MatMul", y, matrix))
+    c.expect(y)
+    c.run(tmp_path, card())
+    library = tvm.runtime.load_module(str(tmp_path / "model.so"))
+    assert "cuda_graph.run_or_capture" in library["as_text"]()
+    main, kept = tvm.relax.VirtualMachine(library, tvm.cuda())["main"], tvm.runtime.tensor(c.feed[x], tvm.cuda())
+    for call in range(5):
+        expected = c.random(3, 700)
+        result = main(kept.copyfrom(expected) if call % 2 else tvm.runtime.tensor(expected, tvm.cuda()))
+        for matrix in weights:
+            expected = np.tanh(expected @ matrix)
+        np.testing.assert_allclose(result.numpy(), expected, atol=1e-5)

@@ -23,6 +23,7 @@ from orchestrator.errors import BuildError
 _SYMBOL = b"__tvm_ffi__library_bin"
 _LIBRARY = b"_lib"  # the kind that stands for the host code, and has no content
 _POINTER = b"\x03\x40\x01\x00"  # a DLDataType
+_NO_TAG = bytes(4)
 _LAUNCH = (b"blockIdx.x", b"threadIdx.x", b"tirx.use_dyn_shared_memory")  # follow a kernel's arguments
 _ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 
@@ -117,11 +118,13 @@ def _with_device_code(packed: memoryview, programs: Sequence[Program], arch: str
 
 
 def _signatures(programs: Sequence[Program]) -> bytes:
-    launch = _integers(len(_LAUNCH)) + b"".join(map(_text, _LAUNCH))
-    return _integers(len(programs)) + b"".join(
-        2 * _text(p.name.encode()) + _integers(p.buffers) + _POINTER * p.buffers + launch + _integers(0)
-        for p in programs
-    )
+    """For each kernel: its name twice, its arguments' types, what its launch takes, and its arguments' tags."""
+    parts = [_integers(len(programs))]
+    for program in programs:
+        name, count = _text(program.name.encode()), program.buffers
+        parts += [name, name, _integers(count), _POINTER * count, _integers(len(_LAUNCH))]
+        parts += [*map(_text, _LAUNCH), _integers(count), _NO_TAG * count]
+    return b"".join(parts)
 
 
 def _recompiled(content: memoryview, arch: str) -> bytes:
@@ -134,7 +137,7 @@ def _recompiled(content: memoryview, arch: str) -> bytes:
         reader.text(), reader.text(), reader.take(len(_POINTER) * reader.integer())
         for _ in range(reader.integer()):
             reader.text()
-        reader.integers()
+        reader.take(len(_NO_TAG) * reader.integer())
     return _module(bytes(signatures[: -len(reader.rest)]), str(reader.text(), "utf-8"), arch)
 
 

@@ -149,7 +149,10 @@ def write_library(module: Any, target: Target, out: Path, stock: bool = False) -
 
 
 def _signature(function: Any) -> str:
-    shapes = ["x".join(map(str, getattr(param.ty, "shape", ()))) or "scalar" for param in function.params]
+    shapes = [
+        "x".join(str(getattr(extent, "value", "?")) for extent in getattr(param.ty, "shape", ())) or "scalar"
+        for param in function.params
+    ]
     return f"{', '.join(shapes[:-1])} -> {shapes[-1]}"
 
 

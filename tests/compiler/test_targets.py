@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orch_worker import nvrtc
 from orchestrator.compiler.key import artifact_key, source_hash
-from orchestrator.compiler.targets import describe, from_config, from_hardware
-from orchestrator.errors import InputError
+from orchestrator.compiler.targets import completed, describe, from_config, from_hardware, known
+from orchestrator.errors import BuildError, InputError
 from orchestrator.values import Blob
 
 V2 = ["cx16", "lahf_lm", "popcnt", "pni", "ssse3", "sse4_1", "sse4_2"]
@@ -82,6 +83,52 @@ def test_an_unknown_architecture_asks_for_a_target():
         from_hardware({"arch": "s390x", "os": "Linux"})
 
 
+def card(name, capability, arch="x86_64"):
+    return {"gpu": name, "compute_capability": capability, "arch": arch, "os": "Linux", "cpu_flags": V4}
+
+
+def test_both_pascal_cards_share_one_target_however_they_are_named():
+    ways = {
+        known("p4"),
+        known("1080Ti"),
+        *map(from_config, ("nvidia/tesla-p4", "nvidia/geforce-gtx-1080-ti")),
+    }
+    ways |= {from_hardware(card(name, "6.1")) for name in ("Tesla P4", "NVIDIA GeForce GTX 1080 Ti")}
+    ways.add(completed(from_config("cuda"), card("Tesla P4", "6.1")))
+    assert [json.loads(target.spec) for target in ways] == [
+        {"kind": "cuda", "arch": "sm_61", "host": {"kind": "llvm", "mtriple": "x86_64-linux-gnu"}}
+    ]
+
+
+def test_known_cards_match_their_probes():
+    for name, capability in {"t4": "7.5", "v100": "7.0", "a100": "8.0", "h100": "9.0"}.items():
+        assert known(name) == from_hardware(card(name, capability))
+    assert known("local") is None
+
+
+def test_a_probe_fills_only_what_the_stated_target_leaves_out():
+    probe = card("NVIDIA GH200", "9.0", "aarch64")
+    table = json.loads(completed(from_config("cuda -arch=compute_61"), probe).spec)
+    assert (table["arch"], table["host"]["mtriple"]) == ("compute_61", "aarch64-linux-gnu")
+    assert completed(from_config("llvm"), probe) == from_config("llvm")
+
+
+def test_a_cuda_architecture_is_never_guessed():
+    with pytest.raises(BuildError, match="-arch=sm_61"):
+        completed(from_config("cuda"), {"arch": "x86_64", "os": "Linux"})
+    with pytest.raises(InputError, match="sm_61"):
+        from_config("cuda -arch=pascal")
+
+
+def test_only_a_cuda_key_follows_nvrtc(tmp_path, monkeypatch):
+    blob, keys = Blob(tmp_path, "1" * 64, 1), {"cpu": set(), "gpu": set()}
+    for version in (None, "12.9", "13.0"):
+        monkeypatch.setattr(nvrtc, "version", lambda version=version: version)
+        keys["cpu"].add(artifact_key(blob, "fp32", from_config("llvm"), "default"))
+        keys["gpu"].add(artifact_key(blob, "fp32", known("p4"), "default"))
+    assert (len(keys["cpu"]), len(keys["gpu"])) == (1, 3)
+
+
 def test_the_key_follows_content_and_not_the_path(tmp_path):
     blob, target = Blob(tmp_path / "a", "1" * 64, 1), from_config("llvm")
     keys = [
@@ -95,11 +142,12 @@ def test_the_key_follows_content_and_not_the_path(tmp_path):
     assert artifact_key(replace(blob, path=tmp_path / "b"), "fp32", target, "default") == keys[0]
 
 
-def test_editing_a_rule_changes_the_source_hash(tmp_path):
+@pytest.mark.parametrize("name", ["cpu/rule.py", "cpu/rule.cuh"])
+def test_editing_a_rule_changes_the_source_hash(tmp_path, name):
     (tmp_path / "cpu").mkdir()
-    (tmp_path / "cpu/rule.py").write_text("ROWS = 6")
+    (tmp_path / name).write_text("ROWS = 6")
     before = source_hash(tmp_path)
-    (tmp_path / "cpu/rule.py").write_text("ROWS = 7")
+    (tmp_path / name).write_text("ROWS = 7")
     assert source_hash(tmp_path) != before
 
 

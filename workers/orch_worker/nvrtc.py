@@ -9,14 +9,15 @@ from pathlib import Path
 # Folders under `nvidia/`, best first. CUDA 13 dropped every card before sm_75.
 _WHEELS = (("cuda_nvrtc", 12), ("cu13", 13))
 _HEADER_FOLDERS = {
-    12: ("cuda_runtime/include", "cuda_cccl/include", "cuda_nvcc/include"),
+    12: ("cuda_runtime/include", "cuda_cccl/include"),
     13: ("cu13/include", "cu13/include/cccl"),
 }
 _INSTALL = "pip install 'nvidia-cuda-nvrtc-cu12==12.9.*'"
-_INSTALL_HEADERS = "pip install nvidia-cuda-runtime-cu12 nvidia-cuda-cccl-cu12 nvidia-cuda-nvcc-cu12"
+_INSTALL_HEADERS = "pip install nvidia-cuda-runtime-cu12 nvidia-cuda-cccl-cu12"
 
 # TVM starts every source with two headers of libcu++, for a few names. These lines stand in for both.
 _TVM_INCLUDES = re.compile(r"^ *#include <cuda/std/(cstdint|type_traits)>$", re.MULTILINE)
+_OTHER_INCLUDE = re.compile(r"#include <(?!cstdint>|type_traits>|cuda\.h>)")  # those three are only for nvcc
 _STAND_IN = """namespace cuda { namespace std {
 using int8_t = signed char; using int16_t = short; using int32_t = int; using int64_t = long long;
 using uint8_t = unsigned char; using uint16_t = unsigned short; using uint32_t = unsigned;
@@ -54,7 +55,7 @@ def compile_cuda(source: str, arch: str) -> bytes:
     options = [f"--gpu-architecture={arch}", "--std=c++17", "-default-device", "-w"]
     options += [f"-I{folder}" for name in _HEADER_FOLDERS[major] for folder in _installed(name)]
     bare, replaced = _TVM_INCLUDES.subn("", source)
-    if replaced and not re.search(r"#include <(?!cstdint>|type_traits>|cuda\.h>)", bare):
+    if replaced and not _OTHER_INCLUDE.search(bare):
         source = _STAND_IN + bare
 
     program = ctypes.c_void_p()

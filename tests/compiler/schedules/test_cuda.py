@@ -34,10 +34,12 @@ def layers(c):
     c.expect(c.op("GlobalAveragePool", x))
 
     tokens = c.op("LayerNormalization", c.input(2, 19, 48), c.weights(48))
-    query, key, value = (
-        c.op("Transpose", c.op("Reshape", c.op("MatMul", tokens, c.random(48, 48) / 12), [2, 19, 3, 16]), perm=p)
-        for p in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
-    )
+
+    def heads(*order):
+        split = c.op("Reshape", c.op("MatMul", tokens, c.random(48, 48) / 12), [2, 19, 3, 16])
+        return c.op("Transpose", split, perm=order)
+
+    query, key, value = heads(0, 2, 1, 3), heads(0, 2, 3, 1), heads(0, 2, 1, 3)
     mask = np.zeros((2, 1, 1, 19), np.float32)
     mask[0, ..., 11:] = mask[1] = np.finfo(np.float32).min  # which no half can hold
     shares = c.op("Softmax", c.op("Add", c.op("MatMul", query, key), c.given(mask)))
@@ -119,7 +121,8 @@ def test_a_replayed_graph_follows_its_inputs(tmp_path):
     c.run(tmp_path, card())
     library = tvm.runtime.load_module(str(tmp_path / "model.so"))
     assert "cuda_graph.run_or_capture" in library["as_text"]()
-    main, kept = tvm.relax.VirtualMachine(library, tvm.cuda())["main"], tvm.runtime.tensor(c.feed[x], tvm.cuda())
+    main = tvm.relax.VirtualMachine(library, tvm.cuda())["main"]
+    kept = tvm.runtime.tensor(c.feed[x], tvm.cuda())
     for call in range(5):
         expected = c.random(3, 700)
         result = main(kept.copyfrom(expected) if call % 2 else tvm.runtime.tensor(expected, tvm.cuda()))

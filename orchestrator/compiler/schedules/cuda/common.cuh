@@ -69,9 +69,9 @@ INLINE void store(const Floats<LANES>& value, T* to, int stride) {
   UNROLL for (int i = 0; i < LANES; i++) narrow(to[i * stride], value[i]);
 }
 
-// Unlike fmaxf and fminf, these let a NaN in `x` show.
-INLINE float greater(float x, float bound) { return x < bound ? bound : x; }
-INLINE float lesser(float x, float bound) { return x > bound ? bound : x; }
+// Unlike fmaxf and fminf, these let a NaN show.
+INLINE float greatest(float a, float b) { return b > a || isnan(b) ? b : a; }
+INLINE float least(float a, float b) { return b < a || isnan(b) ? b : a; }
 
 INLINE bool within(int i, int extent) { return unsigned(i) < unsigned(extent); }
 

@@ -74,7 +74,8 @@ def emit(spec: Spec, t: Tiling) -> PrimFunc:
     # One term depends on the row alone and the other on k alone, so the compiler computes few of each.
     position = f"({at(image, [batch, f'{group} * {channels}', *origin])})"
     position += f" + ({at(image, ['0', 'c', *reach])} - {image.offset})"
-    left = f"unsigned {split};\n      return Place{{{position},\n        bool({' & '.join(f'({c})' for c in checks)})}};"
+    valid = " & ".join(f"({check})" for check in checks)
+    left = f"unsigned {split};\n      return Place{{{position},\n        bool({valid})}};"
     lanes = math.gcd(p.columns, 4)
     store = finish(spec, "value", [batch, f"{group} * {p.columns} + n", *out], 1, lanes)
     sides = product.Sides(left, None, f"if ({' && '.join(made)}) {store}", lanes, setup=setup)
@@ -101,5 +102,5 @@ def _pixels(spec: Spec) -> list[int]:
 
 
 def _planar(spec: Spec) -> bool:
-    """Whether taps lie closer than channels do, as in a model's input. The depth then runs over them first."""
+    """Whether taps lie closer than channels do, as in a model's input. Then the depth walks them first."""
     return spec.inputs[0].strides[1] != 1

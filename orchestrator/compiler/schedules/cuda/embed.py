@@ -118,7 +118,7 @@ def _with_device_code(packed: memoryview, programs: Sequence[Program], arch: str
 
 
 def _signatures(programs: Sequence[Program]) -> bytes:
-    """For each kernel: its name twice, its arguments' types, what its launch takes, and its arguments' tags."""
+    """For each kernel: its name twice, its arguments' types, its launch parameters, its arguments' tags."""
     parts = [_integers(len(programs))]
     for program in programs:
         name, count = _text(program.name.encode()), program.buffers

@@ -1,5 +1,7 @@
 """A schedule for the kernels that TVM's converter makes: TVM's own rules for GPUs, called dlight."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tvm
@@ -10,6 +12,19 @@ from orchestrator.compiler.backend import PrimFunc
 from orchestrator.values import Origin
 
 
+@contextmanager
+def without_tensorization() -> Iterator[None]:
+    """In TVM 0.27, dlight's rule for half products on tensor cores ends the process with a segmentation
+    fault. Made to decline, it leaves them to the plain rule."""
+    rule = dlight.gpu.matmul.MatmulTensorization
+    apply, rule.apply = rule.apply, lambda *_: None
+    try:
+        yield
+    finally:
+        rule.apply = apply
+
+
+@without_tensorization()
 def schedule(function: PrimFunc) -> tuple[PrimFunc, Origin]:
     """Needs a current target.
 

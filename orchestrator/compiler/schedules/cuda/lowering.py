@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import relax, tirx
 
 from orchestrator.compiler.schedules.cuda.kernel import Program
@@ -11,6 +12,7 @@ from orchestrator.compiler.schedules.cuda.machine import MAX_THREADS, Machine
 from orchestrator.errors import BuildError
 
 PIPELINE = "orch_cuda"
+_LAUNCH_TAGS = "tirx.kernel_launch_params"
 
 
 def finalize(module: Any, target: Any) -> Any:
@@ -22,15 +24,18 @@ def finalize(module: Any, target: Any) -> Any:
         return tvm.transform.Sequential(relax.backend.cuda.pipeline.finalize_passes(target))(module)
 
 
-def check_limits(name: str, threads: int, shared: int, machine: Machine) -> None:
+def _check(name: str, threads: int, shared: int, function: Any) -> None:
+    if (target := function.attrs["target"]).kind.name != "cuda":
+        return
+    machine = Machine.of(target)
     for need, limit, what in (
         (threads, MAX_THREADS, "threads"),
         (shared, machine.shared, "bytes of shared memory"),
     ):
         if need > limit:
             raise BuildError(
-                f"the kernel {name} needs {need} {what} in a block, and sm_{machine.capability} allows {limit}; "
-                "try another --schedule"
+                f"the kernel {name} needs {need} {what} in a block, and sm_{machine.capability} "
+                f"allows {limit}; try another --schedule"
             )
 
 
@@ -41,9 +46,12 @@ def _pipeline() -> tuple[Any, Any, Any]:
     def lower(module: Any, _context: Any) -> Any:
         ours = tirx.transform.Filter(lambda function: Program.of(function) is not None)(module)
         others = stock(tirx.transform.Filter(lambda function: Program.of(function) is None)(module))
-        for symbol, function in [*ours.functions.items(), *others.functions.items()]:
-            if (target := function.attrs["target"]).kind.name == "cuda":
-                check_limits(str(symbol.name_hint), *_needs(function), Machine.of(target))
+        for symbol, function in ours.functions.items():
+            if program := Program.of(function):
+                _check(str(symbol.name_hint), program.threads, program.shared, function)
+        for name, sizes in _launches(others):
+            threads = math.prod(size for tag, size in sizes.items() if tag.startswith("threadIdx"))
+            _check(name, threads, sizes.get("tirx.use_dyn_shared_memory", 0), others[name])
         lowered = tirx.transform.MakePackedAPI()(ours)
         lowered.update(others)
         return lowered
@@ -51,17 +59,21 @@ def _pipeline() -> tuple[Any, Any, Any]:
     return tvm.transform.module_pass(lower, opt_level=0), finalize_host, finalize_device
 
 
-def _needs(function: Any) -> tuple[int, int]:
-    """Threads and bytes of shared memory, for a block."""
-    if program := Program.of(function):
-        return program.threads, program.shared
-    extents = function.attrs.get("thread_extent", {})
-    threads = [
-        int(n)
-        for tag, n in extents.items()
-        if str(tag).startswith("threadIdx") and isinstance(n, tirx.IntImm)
-    ]
-    return math.prod(threads), int(function.attrs.get("dyn_shared_memory_buf", 0))
+def _launches(module: Any) -> list[tuple[str, dict[str, int]]]:
+    """Each launch of a kernel of TVM's, with the sizes that end its arguments. NVRTC checks static memory."""
+    tags = {str(symbol.name_hint): f.attrs.get(_LAUNCH_TAGS) for symbol, f in module.functions.items()}
+    launches = []
+
+    def visit(call: Any) -> None:
+        name = str(getattr(call.args[0], "value", "")) if len(call.args) else ""
+        if names := tags.get(name):
+            sizes = zip(names, list(call.args)[-len(names) :], strict=True)
+            launches.append((name, {str(tag): int(n) for tag, n in sizes if isinstance(n, tirx.IntImm)}))
+
+    for function in module.functions.values():
+        if _LAUNCH_TAGS not in function.attrs:
+            tvm_ffi.structural_walk(function.body, (tvm.ir.Call, visit))
+    return launches
 
 
 tirx.register_tir_pipeline(PIPELINE, _pipeline)

@@ -15,7 +15,7 @@ from orchestrator.compiler.specs import Spec
 
 @dataclass(frozen=True)
 class Sides:
-    """Source that ties a product to memory. It sees `z`, the product's number, and the row m, k and column n."""
+    """Source that ties a product to memory. It sees the product's number z, and the indices m, k and n."""
 
     left: str  # statements that return the Place of (m, k)
     right: str | None  # the same for (k, n); None for packed weights
@@ -67,7 +67,8 @@ def emit(spec: Spec, problem: Problem, t: Tiling, sides: Sides, matrices: int) -
     body = f"""
   using T = {SELF}_tiling;
   const unsigned tile = blockIdx.x / T::SPLITS, split = blockIdx.x % T::SPLITS;
-  const unsigned z = {z if problem.count > 1 else 0}, m0 = {tile_row} * T::ROWS, n0 = {tile_column} * T::COLUMNS;
+  const unsigned z = {z if problem.count > 1 else 0};
+  const unsigned m0 = {tile_row} * T::ROWS, n0 = {tile_column} * T::COLUMNS;
   unsigned depth = {problem.depth};
   {sides.setup}
   const int steps = (depth + T::DEPTH - 1) / T::DEPTH, share = (steps + T::SPLITS - 1) / T::SPLITS;

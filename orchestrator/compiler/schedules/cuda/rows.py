@@ -16,8 +16,8 @@ from orchestrator.compiler.specs import Normalize, Reduce, Softmax, Spec
 _MAX_UNROLLED = 16  # elements of a thread; so few stay in registers from one pass to the next
 _FOLDS = {
     "sum": ("0", "a + b"),
-    "max": ("-INFINITE", "a > b || isnan(a) ? a : b"),
-    "min": ("INFINITE", "a < b || isnan(a) ? a : b"),
+    "max": ("-INFINITE", "greatest(a, b)"),
+    "min": ("INFINITE", "least(a, b)"),
 }
 
 

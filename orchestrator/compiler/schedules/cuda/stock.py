@@ -18,35 +18,35 @@ def libraries(target: Any) -> list[str]:
     for name in names:
         if name not in _LIBRARIES or not tvm.get_global_func(f"relax.ext.{name}", allow_missing=True):
             raise BuildError(
-                f"the installed TVM cannot use {_LIBRARIES.get(name, repr(name))}; remove -libs from the target, "
-                "and compare with NVIDIA's libraries through --runtimes tvm,torch,onnxruntime"
+                f"the installed TVM cannot use {_LIBRARIES.get(name, repr(name))}; remove -libs from the "
+                "target, and compare with NVIDIA's libraries through --runtimes tvm,torch,onnxruntime"
             )
     return names
 
 
 def lower(module: Any, target: Any, precision: str) -> tuple[Any, dict[str, Origin]]:
     """The module, ready for `relax.build`, and the origin of each kernel."""
-    origins: dict[str, Origin] = {}
+    plain: dict[Any, Any] = {}
 
     @tvm.instrument.pass_instrument
     class Watch:
         def run_before_pass(self, module: Any, info: Any) -> None:
-            if info.name == "ApplyDefaultSchedule":
-                unscheduled.append(module)
+            if info.name == "ApplyDefaultSchedule":  # which changes the module in place
+                plain.update(module.functions.items())
 
-    unscheduled: list[Any] = []
     with target:
         if precision == "fp16":
             mixed = [relax.transform.DecomposeOpsForInference(), relax.transform.ToMixedPrecision("float32")]
             module = tvm.transform.Sequential(mixed)(module)
         for name in libraries(target):
             module = relax.transform.RunCodegen()(_partition(name, module))
-        with tvm.transform.PassContext(instruments=[Watch()]):
+        with tvm.transform.PassContext(instruments=[Watch()]), generic.without_tensorization():
             module = relax.get_default_pipeline(target)(module)
-        for symbol, function in unscheduled[0].functions.items():
-            if isinstance(function, tvm.tirx.PrimFunc):
-                origins[str(symbol.name_hint)] = generic.schedule(function)[1]
-    return module, origins
+        return module, {
+            str(symbol.name_hint): generic.schedule(function)[1]
+            for symbol, function in plain.items()
+            if isinstance(function, tvm.tirx.PrimFunc)
+        }
 
 
 def _partition(name: str, module: Any) -> Any:

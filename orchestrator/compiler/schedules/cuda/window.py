@@ -62,7 +62,7 @@ def emit(spec: Spec, params: Params) -> PrimFunc:
     weight = f"load<{lanes}>(weights + (i * {wide} + tap / {dilation}) * {channels} + c)"
     update = {
         "conv": f"sums[p][lane] += value[lane] * {weight}[lane]",
-        "max": "sums[p][lane] = value[lane] > sums[p][lane] || isnan(value[lane]) ? value[lane] : sums[p][lane]",
+        "max": "sums[p][lane] = greatest(sums[p][lane], value[lane])",
     }.get(kind, "sums[p][lane] += value[lane]")
     body = f"""
   const unsigned thread = blockIdx.x * {params.threads} + threadIdx.x;

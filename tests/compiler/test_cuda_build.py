@@ -1,0 +1,176 @@
+"""CUDA artifacts, as built on a machine that need have no GPU."""
+
+import struct
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from orch_worker import nvrtc
+from orch_worker.cache import Cache
+from orchestrator import models
+from orchestrator.compiler.build import build
+from orchestrator.compiler.schedules.cuda import lowering, tiling
+from orchestrator.compiler.schedules.cuda.machine import MAX_THREADS, PORTABLE_SHARED, Machine
+from orchestrator.compiler.targets import from_config, known
+from orchestrator.errors import BuildError
+from tests.compiler.cases import Cases, rules
+
+needs_nvrtc = pytest.mark.skipif(
+    not (nvrtc.version() or "").startswith("12."), reason="needs the extra `cuda`"
+)
+ELF_CUDA = 190
+
+
+def cubin_architectures(library):
+    """Read from the header of each ELF file for a GPU inside `library`."""
+    headers = (b"\x7fELF" + part[:60] for part in library.split(b"\x7fELF")[1:])
+    return [header[48] for header in headers if struct.unpack_from("<H", header, 18) == (ELF_CUDA,)]
+
+
+@pytest.fixture
+def built(tmp_path):
+    """Builds a model with kernels of ours and of TVM's, and returns its kernels and its bytes."""
+    c = Cases()
+    x = c.op("Relu", c.op("MatMul", c.input(128, 128), c.weights(128, 128)))
+    c.expect(c.op("Sin", c.op("MatMul", x, c.weights(128, 128))))
+    graph, out = c.save(tmp_path / "model.onnx"), tmp_path / "model.so"
+
+    def run(target, schedule="default", precision="fp32"):
+        kernels = build(graph, known(target) or from_config(target), schedule, out, precision)
+        return kernels, out.read_bytes()
+
+    return run
+
+
+@needs_nvrtc
+def test_resnet50_compiles_to_a_cubin_for_sm_61(tmp_path):
+    cache = Cache(tmp_path / "cache")
+    _, files = models.prepare(*models.load_model("resnet50", cache), cache)
+    kernels = build(files.graph.path, known("p4"), "default", tmp_path / "resnet50.so")
+    cache.close()
+    library = (tmp_path / "resnet50.so").read_bytes()
+    assert cubin_architectures(library) == [61]
+    assert b"__global__" not in library and b"cuda_graph.run_or_capture" in library
+    assert {kernel.origin for kernel in kernels} == {"ruled"}
+    assert sum(kernel.calls for kernel in kernels) == 56
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(
+    ("name", "number"), [("p4", 61), ("v100", 70), ("t4", 75), ("a100", 80), ("h100", 90)]
+)
+def test_fp16_compiles_for_every_known_card(built, name, number):
+    assert cubin_architectures(built(name, precision="fp16")[1]) == [number, number]
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(
+    ("arch", "precision", "tensor_cores"), [(61, "fp16", False), (70, "fp16", True), (90, "fp32", False)]
+)
+def test_a_virtual_architecture_gives_ptx_with_tensor_cores_only_for_fp16(
+    built, arch, precision, tensor_cores
+):
+    _, library = built(f"cuda -arch=compute_{arch}", precision=precision)
+    assert library.count(f".target sm_{arch}".encode()) == 2 and not cubin_architectures(library)
+    assert (b"mma.sync" in library) == tensor_cores
+    assert (b"cvt.rn.f16.f32" in library) == (precision == "fp16")
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_stock_has_a_cubin_too_but_no_graph(built, precision):
+    kernels, library = built("h100", "stock", precision)
+    assert cubin_architectures(library) == [90] and b"cuda_graph" not in library
+    assert sum(kernel.calls for kernel in kernels if "matmul" in kernel.name) == 2
+
+
+def test_without_nvrtc_the_artifact_holds_source_that_needs_no_header(built, monkeypatch):
+    monkeypatch.setattr(nvrtc, "version", lambda: None)
+    kernels, library = built("p4")
+    assert "matmul" in rules(kernels) and not cubin_architectures(library)
+    ours = library[library.index(b"// What every kernel uses") :].partition(b"\0")[0]
+    assert ours.count(b"__global__") == 2 and b"#include" not in ours
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"slices": 64}, r"needs \d+ threads .* allows 1024"),
+        ({"depth": 1024}, "shared memory .* allows 49152"),
+    ],
+)
+def test_a_kernel_past_the_limits_of_the_card_is_refused(built, monkeypatch, change, cause):
+    usual = tiling.Tiling(32, 32, 32, 4, 4, slices=1, splits=1, stages=1, tensor_cores=False, half=False)
+    monkeypatch.setattr(tiling, "choose", lambda *_: replace(usual, **change))
+    with pytest.raises(BuildError, match=cause):
+        built("p4")
+
+
+def test_fp16_on_a_cpu_is_refused(built):
+    with pytest.raises(BuildError, match=r"^fp16 needs a CUDA target.*--precision fp32$"):
+        built("llvm", precision="fp16")
+
+
+@needs_nvrtc
+def test_under_stock_a_reduction_that_only_tvms_last_resort_takes_is_unscheduled(tmp_path):
+    c = Cases()
+    x = c.op("Conv", c.input(1, 3, 33, 31), c.weights(32, 3, 3, 3))
+    c.expect(c.op("MaxPool", x, kernel_shape=[2, 2]))
+    kernels = build(c.save(tmp_path / "model.onnx"), known("h100"), "stock", tmp_path / "model.so")
+    assert {k.name: k.origin for k in kernels} == {"conv2d": "ruled", "max_pool2d": "unscheduled"}
+
+
+@needs_nvrtc
+def test_a_model_that_is_float16_itself_compiles(tmp_path):
+    c = Cases()
+    c.expect(c.op("MatMul", *(c.given(np.ones((128, 128), np.float16)) for _ in "ab")))
+    build(c.save(tmp_path / "model.onnx"), known("h100"), "default", tmp_path / "model.so")
+    assert cubin_architectures((tmp_path / "model.so").read_bytes()) == [90]
+
+
+def test_tvms_own_kernels_are_held_to_the_limits_too(built, monkeypatch):
+    monkeypatch.setattr(lowering, "MAX_THREADS", 16)
+    with pytest.raises(BuildError, match=r"_kernel needs \d+ threads .* allows 16"):
+        built("p4", "stock")
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(
+    ("source", "arch", "cause"),
+    [
+        ("", "pascal", "not a CUDA architecture"),
+        ("", "sm_11", "does not know the architecture sm_11"),
+        ("#include <absent.h>", "sm_61", "lacks the header absent.h; pip install"),
+        ("int x = y;", "sm_61", '"y" is undefined'),
+    ],
+)
+def test_nvrtc_fails_in_one_line(source, arch, cause):
+    with pytest.raises(nvrtc.NvrtcError, match=cause) as caught:
+        nvrtc.compile_cuda(source, arch)
+    assert "\n" not in str(caught.value)
+
+
+def test_a_missing_nvrtc_names_its_package(monkeypatch):
+    monkeypatch.setattr(sys, "path", [])
+    assert nvrtc.version() is None
+    with pytest.raises(nvrtc.NvrtcError, match="nvidia-cuda-nvrtc-cu12"):
+        nvrtc.compile_cuda("", "sm_61")
+
+
+@settings(max_examples=25)
+@given(
+    st.tuples(*[st.integers(1, 9) | st.integers(1, 50_000)] * 4),
+    st.sampled_from([1, 2, 4, 8]),
+    st.sampled_from([1, 8]),
+    st.sampled_from(["sm_61", "sm_70", "sm_75", "sm_86", "sm_90"]),
+    st.sampled_from(["fp32", "fp16"]),
+)
+def test_every_shape_has_a_tiling_that_fits_the_card(sizes, left, right, arch, precision):
+    machine = Machine.named(arch, precision)
+    chosen = tiling.choose(tiling.Problem(*sizes, left, right, left == right == 8), machine)
+    assert chosen.threads <= MAX_THREADS and chosen.threads % 32 == 0
+    assert chosen.shared <= (machine.shared if precision == "fp16" else PORTABLE_SHARED)

@@ -1,0 +1,68 @@
+"""An ONNX file as plain values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from onnx import helper, numpy_helper
+
+# Before opset 13, these treat all axes from `axis` on as one.
+_ONCE_FLATTENED = ("Softmax", "LogSoftmax")
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: str
+    inputs: tuple[str, ...]  # "" for one that is left out
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Node, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    constants: Mapping[str, torch.Tensor]  # on the CPU, in the model's own types
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+
+
+def read(path: Path) -> Graph:
+    model = onnx.load(path, format="protobuf")
+    opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=1)
+    constants = {weight.name: _value(weight) for weight in model.graph.initializer}
+    return Graph(
+        tuple(_node(node, opset) for node in model.graph.node),
+        tuple(value.name for value in model.graph.input if value.name not in constants),
+        tuple(value.name for value in model.graph.output),
+        constants,
+    )
+
+
+def last_uses(graph: Graph) -> list[list[str]]:
+    """For each node, the values that nothing needs after it."""
+    last = {name: at for at, node in enumerate(graph.nodes) for name in (*node.inputs, *node.outputs)}
+    spent: list[list[str]] = [[] for _ in graph.nodes]
+    for name in last.keys() - {"", *graph.outputs}:
+        spent[last[name]].append(name)
+    return spent
+
+
+def _node(node: onnx.NodeProto, opset: int) -> Node:
+    attributes = {entry.name: _value(helper.get_attribute_value(entry)) for entry in node.attribute}
+    if node.op_type in _ONCE_FLATTENED and opset < 13:
+        attributes = {"axis": 1, "flattened": True, **attributes}
+    op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    outputs = list(node.output)
+    while len(outputs) > 1 and not outputs[-1]:
+        outputs.pop()
+    return Node(op, tuple(node.input), tuple(outputs), attributes)
+
+
+def _value(value: Any) -> Any:
+    if isinstance(value, onnx.TensorProto):
+        return torch.from_numpy(numpy_helper.to_array(value).copy())
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

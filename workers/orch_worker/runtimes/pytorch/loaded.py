@@ -1,0 +1,136 @@
+"""A program on its device, called eagerly or replayed as a CUDA graph."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from orch_worker import sampling
+from orch_worker.protocol import FaultError
+from orch_worker.runtimes.pytorch import graph, patterns
+from orch_worker.runtimes.pytorch.program import Placement, Program, folded
+from orch_worker.sampling import Array, Setting
+
+_CALLS_BEFORE_CAPTURE = 3  # cuDNN's autotuner and cuBLAS's set-up cannot run inside a capture
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "out of memory" not in str(error) and "ALLOC_FAILED" not in str(error):
+            raise
+        raise FaultError(
+            "out_of_memory", "torch ran out of the card's memory; try a smaller --batch"
+        ) from None
+
+
+class OnCpu:
+    def __init__(self, model: Path, inputs: Sequence[Array], place: Placement) -> None:
+        self._given = [torch.from_numpy(array.copy()) for array in inputs]
+        self._inputs = [tensor.to(place.device, copy=True) for tensor in self._given]
+        self._program = Program(patterns.fused(folded(graph.read(model), self._inputs, place)), place)
+        self._outputs: list[torch.Tensor] = []
+        self.facts: dict[str, str | bool] = {"channels_last": place.half}
+
+    def copy_in(self) -> None:
+        for tensor, given in zip(self._inputs, self._given, strict=True):
+            tensor.copy_(given)
+
+    def run(self) -> None:
+        self._launch()
+
+    def copy_out(self) -> list[Array]:
+        return [tensor.to("cpu", copy=True).numpy() for tensor in self._outputs]
+
+    def time(self, number: int, repeat: int, cold: bool = False) -> Sequence[float]:
+        flush = torch.empty(sampling.FLUSH_BYTES, dtype=torch.uint8) if cold else None
+        return sampling.time_calls(self.run, number, repeat, None if flush is None else lambda: flush.add_(1))
+
+    def _launch(self) -> None:
+        with torch.inference_mode():
+            self._outputs = self._program(self._inputs)
+
+
+class OnCard(OnCpu):
+    def __init__(self, model: Path, inputs: Sequence[Array], place: Placement, captured: bool) -> None:
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+        super().__init__(model, inputs, place)
+        self._step = self._capture().replay if captured else self._launch
+        self.facts.update(
+            cuda=str(torch.version.cuda),
+            cudnn=_cudnn_version(),
+            cudnn_autotuner=True,
+            cuda_graph=captured,
+            tf32=torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32,
+        )
+
+    def copy_in(self) -> None:
+        super().copy_in()
+        torch.cuda.synchronize()
+
+    @_explained()
+    def run(self) -> None:
+        self._step()
+        torch.cuda.synchronize()
+
+    @_explained()
+    def time(self, number: int, repeat: int, cold: bool = False) -> Sequence[float]:
+        """Between CUDA events, as TVM's timer is."""
+        flush = torch.empty(sampling.FLUSH_BYTES, dtype=torch.uint8, device="cuda") if cold else None
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        stream, samples = torch.cuda.current_stream(), []
+        for _ in range(repeat):
+            if flush is not None:
+                flush.zero_()
+            stream.synchronize()
+            start.record(stream)
+            for _ in range(number):
+                self._step()
+            end.record(stream)
+            end.synchronize()
+            samples.append(start.elapsed_time(end) / 1000 / number)
+        return samples
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        torch.cuda.synchronize()
+        stream, captured = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        with torch.cuda.stream(stream):
+            for _ in range(_CALLS_BEFORE_CAPTURE):
+                self._launch()
+        with torch.cuda.graph(captured, stream=stream):
+            self._launch()
+        return captured
+
+
+@_explained()
+def load(model: Path, inputs: Sequence[Array], setting: Setting) -> OnCpu:
+    torch.set_num_threads(setting.threads)
+    place = Placement("cuda" if setting.gpu else "cpu", half=setting.precision == "fp16")
+    if not setting.gpu:
+        return OnCpu(model, inputs, place)
+    _require_card()
+    return OnCard(model, inputs, place, captured=setting.runtime == "torch")
+
+
+def _require_card() -> None:
+    fix = "install a build for this card and driver, as `orch workers add --runtimes torch` does"
+    if not (torch.cuda.is_available() and torch.backends.cudnn.is_available()):
+        raise FaultError("cpu_fallback", f"torch {torch.__version__} cannot use the card; {fix}")
+    try:
+        torch.zeros(1, device="cuda").item()
+    except RuntimeError as error:
+        if "no kernel image" not in str(error):
+            raise
+        raise FaultError(
+            "unsupported", f"torch {torch.__version__} has no code for the card; {fix}"
+        ) from None
+
+
+def _cudnn_version() -> str:
+    number = torch.backends.cudnn.version() or 0
+    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
+    return f"{major}.{rest // 100}.{rest % 100}"

@@ -1,0 +1,212 @@
+"""The fields of an exported job and run, checked. Those that follow from others are not read."""
+
+import math
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+from uuid import UUID
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+
+from orchestrator import values
+from orchestrator.exchange.values import PortableJob, PortableRun
+from orchestrator.jobs.request import Request
+
+MAX_DEPTH = 32
+MAX_NAME = 1000  # PostgreSQL limits the size of what it indexes
+
+
+def _shallow(value: Any, depth: int = 0) -> Any:
+    if isinstance(value, Mapping | list):
+        if depth >= MAX_DEPTH:
+            raise ValueError(f"it is nested over {MAX_DEPTH} deep")
+        for item in value.values() if isinstance(value, Mapping) else value:
+            _shallow(item, depth + 1)
+    return value
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1970 < moment.year < 9999:
+        raise ValueError("the year is out of range")
+    return moment.astimezone(UTC)
+
+
+Id = Annotated[int, Field(ge=1, le=2**30)]  # an empty database takes these ids, and needs room for more
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+Large = Annotated[int, Field(ge=0, lt=2**63)]
+Name = Annotated[str, Field(max_length=MAX_NAME)]
+Time = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+Facts = Annotated[dict[str, Any], AfterValidator(_shallow)]
+Milliseconds = Annotated[float, Field(gt=0)]
+
+
+class _Fields(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class JobFields(_Fields):
+    id: Id
+    uuid: UUID
+    status: values.JobStatus
+    user: str
+    host: Name
+    command: str
+    request: Facts
+    readable_request: Request = Field(validation_alias="request")  # `orch jobs` reads every job's
+    created_at: Time
+    ended_at: Time | None
+
+    def portable(self) -> PortableJob:
+        job = values.Job(
+            self.id,
+            self.status,
+            self.user,
+            self.host,
+            self.command,
+            self.request,
+            self.created_at,
+            self.ended_at,
+        )
+        return PortableJob(self.uuid, job)
+
+
+class _Hashes(_Fields):
+    graph: str
+    weights: str
+    inputs: str
+
+
+class _Artifact(_Fields):
+    uploaded_bytes: Large
+    cached: bool | None
+    key: str | None
+    sha256: str | None
+    size_bytes: Large | None
+    target: str | None
+    build_seconds: float | None
+
+
+class _Worker(_Fields):
+    id: str
+    host: str | None
+    threads: Count | None
+    hardware: Facts
+    software: Facts
+
+
+class _Round(_Fields):
+    started_s: float
+    calls_per_sample: Count
+    phases_ms: values.Phases
+    telemetry: Facts
+
+
+class RunFields(_Fields):
+    id: Id
+    uuid: UUID
+    job: Id
+    model: Name
+    source: str
+    parameters: Large
+    hashes: _Hashes
+    batch: Annotated[Count, Field(ge=1)]
+    precision: str
+    inputs: tuple[values.TensorSpec, ...]
+    device: Name
+    runtime: Name
+    schedule: str | None
+    tags: dict[Name, Name]
+    status: values.Status
+    error: str | None
+    error_code: str | None
+    latency_ms: values.Latency | None
+    phases_ms: values.Phases | None
+    round_medians_ms: tuple[Milliseconds, ...] | None
+    sample_count: Count | None
+    outliers: Count | None
+    stopped: Literal["precise", "budget"] | None
+    telemetry: Facts | None
+    samples_ms: list[list[float | None]]
+    round_details: list[_Round]
+    check: values.Check
+    artifact: _Artifact
+    kernel_details: tuple[values.Kernel, ...] | None
+    worker: _Worker | None
+    warnings: tuple[values.RunWarning, ...]
+    queue_seconds: float
+    attempts: Count
+    user: str
+    command: str
+    created_at: Time
+    started_at: Time | None
+    ended_at: Time | None
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if self.latency_ms or self.status == "ok":
+            measured = ("latency_ms", "phases_ms", "round_medians_ms", "sample_count", "outliers", "stopped")
+            _require(self, *measured, "telemetry")
+        if self.latency_ms and not (self.latency_ms.median > 0 and self.round_medians_ms):
+            raise ValueError("latency_ms needs a median above 0, and round_medians_ms")
+        if self.artifact.key is not None:
+            _require(self.artifact, "sha256", "size_bytes", "target", "build_seconds", "cached")
+            _require(self, "kernel_details")
+        if len(self.samples_ms) != len(self.round_details):
+            raise ValueError("samples_ms and round_details have different numbers of rounds")
+        return self
+
+    def portable(self) -> PortableRun:
+        model = values.Model(self.model, self.source, self.hashes.graph, self.hashes.weights, self.parameters)
+        workload = values.Workload(model, self.batch, self.precision, self.inputs, self.hashes.inputs)
+        run = values.Run(
+            id=self.id,
+            job=self.job,
+            cell=values.Cell(workload, self.device, self.runtime, self.schedule),
+            outcome=self._outcome(),
+            tags=dict(sorted(self.tags.items())),
+            user=self.user,
+            command=self.command,
+            created_at=self.created_at,
+            ended_at=self.ended_at,
+        )
+        return PortableRun(self.uuid, self.started_at, run)
+
+    def _outcome(self) -> values.Outcome:
+        run, built = vars(self), vars(self.artifact)  # `_whole` has ruled out the Nones
+        measurement = self.latency_ms and values.Measurement(
+            samples=run["sample_count"],
+            **{name: run[name] for name in ("latency_ms", "phases_ms", "round_medians_ms")},
+            **{name: run[name] for name in ("outliers", "stopped", "telemetry")},
+        )
+        artifact = None
+        if self.artifact.key is not None:
+            artifact = values.Artifact(
+                size=built["size_bytes"],
+                target=values.Target(built["target"]),
+                kernels=run["kernel_details"],
+                **{name: built[name] for name in ("key", "sha256", "build_seconds", "cached")},
+            )
+        rounds = (
+            values.Round(tuple(math.nan if ms is None else ms for ms in samples), **vars(details))
+            for samples, details in zip(self.samples_ms, self.round_details, strict=True)
+        )
+        return values.Outcome(
+            status=self.status,
+            error=self.error,
+            error_code=self.error_code,
+            measurement=measurement,
+            rounds=tuple(rounds),
+            check=self.check,
+            artifact=artifact,
+            uploaded_bytes=self.artifact.uploaded_bytes,
+            worker=self.worker and values.Worker(**vars(self.worker)),
+            warnings=self.warnings,
+            queue_seconds=self.queue_seconds,
+            attempts=self.attempts,
+        )
+
+
+def _require(fields: BaseModel, *names: str) -> None:
+    for name in names:
+        if getattr(fields, name) is None:
+            raise ValueError(f"{name} cannot be null")

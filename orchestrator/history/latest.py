@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.errors import NoAnswerError
-from orchestrator.history.pairing import Ranking, Repeats, rank, work
+from orchestrator.history.facts import place, work
+from orchestrator.history.pairing import Ranking, Repeats, rank
 from orchestrator.values import Run, RunWarning
 
 
@@ -24,7 +25,7 @@ def standings(model: str, latest: Sequence[Run], devices: Sequence[str], repeats
     newest_first = sorted(latest, key=lambda run: (run.created_at, run.id), reverse=True)
     chosen, seen = [], set()
     for run in newest_first:
-        cell = (work(run.cell.workload), run.cell.device, run.cell.runtime, run.cell.schedule)
+        cell = (work(run), place(run))
         if (not devices or run.cell.device in devices) and (run.outcome.status == "ok" or cell not in seen):
             chosen.append(run)
         seen.add(cell)

@@ -2,6 +2,7 @@
 
 from .interval import MIN_ROUNDS, PRECISION, Interval, median_interval, stop_reason
 from .ratio import Allowance, Ratio, job_allowance, ratio, verdict
+from .steps import change_points
 from .summary import Summary, describe, round_medians
 from .trend import drift, warming
 
@@ -12,6 +13,7 @@ __all__ = [
     "Interval",
     "Ratio",
     "Summary",
+    "change_points",
     "describe",
     "drift",
     "job_allowance",

@@ -1,0 +1,104 @@
+"""What a run did and under which conditions, and how two runs differ in that."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.values import Run, RunWarning, Workload
+
+DISTURBANCES = ("throttled", "gpu_shared", "busy_host")  # warnings which say that a time is too high
+
+_WORK = ("graph", "batch", "precision", "inputs", "cold cache")
+
+
+@dataclass(frozen=True)
+class Difference:
+    what: str
+    a: Any
+    b: Any
+
+
+def work(run: Run) -> tuple[object, ...]:
+    """Equal for runs that did the same computation. Retraining does not change it."""
+    workload = run.cell.workload
+    return workload.model.graph_hash, workload.batch, workload.precision, _inputs(workload), is_cold(run)
+
+
+def place(run: Run) -> tuple[str, str, str | None]:
+    return run.cell.device, run.cell.runtime, run.cell.schedule
+
+
+def is_cold(run: Run) -> bool:
+    return bool(run.outcome.measurement and run.outcome.measurement.telemetry.get("cold_cache"))
+
+
+def disturbances(run: Run) -> list[str]:
+    return [warning.code for warning in run.outcome.warnings if warning.code in DISTURBANCES]
+
+
+def unequal_work(a: Run, b: Run) -> list[str]:
+    return [name for name, of_a, of_b in zip(_WORK, work(a), work(b), strict=True) if of_a != of_b]
+
+
+def differences(a: Run, b: Run) -> tuple[Difference, ...]:
+    of_a, of_b = _facts(a), _facts(b)
+    names = [name for name in of_a | of_b if of_a.get(name) != of_b.get(name)]
+    if a.cell.runtime != b.cell.runtime:  # of course a baseline has no schedule, artifact or kernels
+        names = [name for name in names if "." in name or None not in (of_a.get(name), of_b.get(name))]
+    return tuple(Difference(name, of_a.get(name), of_b.get(name)) for name in names)
+
+
+def unfairness(a: Run, b: Run) -> list[RunWarning]:
+    """Why the ratio of two runs says less about their devices or their code than it seems to."""
+    reasons = [
+        f"run {run.id} was disturbed ({', '.join(codes)}); measure it again on a cool, idle device"
+        for run in ((a,) if a == b else (a, b))
+        if (codes := disturbances(run))
+    ]
+    # On one device, the gain from a schedule is the very thing being asked.
+    if a.cell.device != b.cell.device and a.outcome.artifact and b.outcome.artifact:
+        for one, other in ((a, b), (b, a)):
+            if _kernels(one, "tuned") and not _kernels(other, "tuned"):
+                reasons.append(
+                    f"run {one.id} on {one.cell.device} is tuned, and run {other.id} on {other.cell.device} "
+                    "is not; tune both, or submit both with --schedule default"
+                )
+            elif one.cell.schedule == "stock" != other.cell.schedule and not _kernels(other, "tuned"):
+                reasons.append(
+                    f"run {one.id} on {one.cell.device} has stock kernels, and run {other.id} on "
+                    f"{other.cell.device} has not; submit both with one --schedule"
+                )
+    return [RunWarning("unfair", reason) for reason in reasons]
+
+
+def _inputs(workload: Workload) -> tuple[str, ...]:
+    return tuple(f"{'x'.join(map(str, spec.shape)) or 'scalar'} {spec.dtype}" for spec in workload.inputs)
+
+
+def _kernels(run: Run, origin: str) -> int:
+    return sum(each.origin == origin for each in run.outcome.artifact.kernels) if run.outcome.artifact else 0
+
+
+def _facts(run: Run) -> dict[str, Any]:
+    workload, artifact, worker = run.cell.workload, run.outcome.artifact, run.outcome.worker
+    facts: dict[str, Any] = {
+        "model": workload.model.name,
+        "graph": workload.model.graph_hash,
+        "weights": workload.model.weights_hash,
+        "batch": workload.batch,
+        "precision": workload.precision,
+        "inputs": list(_inputs(workload)),
+        "input values": workload.inputs_hash,
+        "cold cache": is_cold(run),
+        "device": run.cell.device,
+        "runtime": run.cell.runtime,
+        "schedule": run.cell.schedule,
+        "disturbed by": disturbances(run),
+    }
+    if artifact:
+        facts |= {"artifact": artifact.key, "target": artifact.target.spec}
+        facts |= {f"{origin} kernels": _kernels(run, origin) for origin in ("tuned", "ruled", "unscheduled")}
+    if worker:
+        facts |= {"worker": worker.id, "threads": worker.threads}
+        facts |= {f"hardware.{name}": value for name, value in worker.hardware.items()}
+        facts |= {f"software.{name}": value for name, value in worker.software.items()}
+    return facts | {f"tag.{key}": value for key, value in run.tags.items()}

@@ -9,6 +9,7 @@ tracker again and is free or has begun a new round.
 
 import argparse
 import collections
+import contextlib
 import os
 import random
 import signal
@@ -76,11 +77,11 @@ def pid_of(host: Host) -> int | None:
     return next(each.pid for each in control.status().workers if each.name == f"box@{host.alias}")
 
 
-def serves_again(host: Host, since: float) -> bool:
+def serves_again(host: Host, earlier_rounds: list[psutil.Process]) -> bool:
     listed, pid = workers().get(f"box@{host.alias}"), pid_of(host)
     if listed is None or pid is None or not alive([psutil.Process(pid)]):
         return False
-    return listed.state == "free" or any(each.create_time() > since for each in rounds_of(pid))
+    return listed.state == "free" or any(each not in earlier_rounds for each in rounds_of(pid))
 
 
 def census(hosts: list[Host]) -> int:
@@ -103,18 +104,14 @@ def trial(kind: str, hosts: list[Host], model: str, dice: random.Random) -> floa
         worker = psutil.Process(pid_of(host))
         while not (rounds := rounds_of(worker.pid)) and controller.poll() is None:
             time.sleep(0.01)
-        try:
+        with contextlib.suppress(IndexError, psutil.NoSuchProcess):
             struck = time.time()
             struck = inject(Scene(controller, host, worker, rounds[0], dice)) or struck
-            newest = psutil.Process(subprocess.Popen(["true"]).pid)  # process times have a clock of their own
-            since = newest.create_time()
-            newest.wait()
-            eventually(lambda: serves_again(host, since), 60)
+            earlier = rounds + (rounds_of(worker.pid) if alive([worker]) and kind == "cut link" else [])
+            eventually(lambda: serves_again(host, earlier), 60)
             seconds = time.time() - struck
-        except (IndexError, psutil.NoSuchProcess):
-            pass
         controller.communicate(timeout=120)
-    if kind == "killed controller" and seconds is not None:
+    if kind == "killed controller":
         orch("resume", "latest", status=None)
     runs = orchestrator.list_runs(limit=None)
     assert len(runs) == before + 2, "a run was lost or doubled"

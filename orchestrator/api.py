@@ -35,6 +35,9 @@ def submit(
     run_timeout: float | None = None,
     queue_timeout: float = QUEUE_TIMEOUT_S,
     priority: int = 0,
+    sustain: float | None = None,
+    cold_cache: bool = False,
+    require_idle: bool = False,
     config: Path | str | None = None,
     db: Path | str | None = None,
     on_progress: Reporter | None = None,
@@ -59,6 +62,9 @@ def submit(
         run_timeout=run_timeout,
         queue_timeout=queue_timeout,
         priority=priority,
+        sustain=sustain,
+        cold_cache=cold_cache,
+        require_idle=require_idle,
     )
     return submit_request(request, config, db, on_progress)
 
@@ -81,7 +87,7 @@ def submit_request(
 def command_line() -> str:
     """The command of this process, without the password of any URL in it."""
     program, *arguments = sys.argv or ["python"]
-    words = [Path(program).name if Path(program).name == "orch" else program, *arguments]
+    words = ["orch" if Path(program).name == "orch" else program, *arguments]
     hidden = [re.sub(r"(://[^/:@]*:).*@", r"\1***@", word) for word in words]
     return shlex.join(re.sub(r"(?i)([?&]password=)[^&]*", r"\1***", word) for word in hidden)
 

@@ -107,5 +107,7 @@ def _remarks(device: "DeviceStatus") -> Iterator[str]:
 
 
 def _hardware(worker: "WorkerStatus") -> str:
+    if "gpu" in worker.hardware:
+        return str(worker.hardware["gpu"])
     name = worker.hardware.get("cpu") or worker.hardware.get("arch")
     return f"{name}, {worker.threads} thread{'s' if worker.threads != 1 else ''}"

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import devices, history, jobs, models, submit, tracker, workers
+from orchestrator.cli import build, devices, history, jobs, models, submit, tracker, workers
 from orchestrator.cli.output import note
 from orchestrator.errors import OrchError
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 for command in (
     submit.submit,
+    build.build,
     jobs.jobs,
     jobs.wait,
     jobs.cancel,

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import textwrap
 from typing import TYPE_CHECKING, TextIO
 
 from orch_db.plain import plain
@@ -44,7 +45,12 @@ def show(renderable: "RenderableType") -> None:
 
 
 def note(text: str) -> None:
-    """Print a warning or a remark."""
+    """Print a warning or a remark: one line in a pipe, and wrapped between words on a terminal."""
+    if sys.stderr.isatty():
+        width = os.get_terminal_size(sys.stderr.fileno()).columns or _PIPE_WIDTH
+        text = textwrap.fill(
+            text, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+        )
     print(_printable(text, sys.stderr), file=sys.stderr, flush=True)
 
 

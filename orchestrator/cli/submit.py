@@ -12,7 +12,7 @@ from orchestrator.cli.options import Db, Json
 from orchestrator.cli.output import note, print_json, show
 from orchestrator.history.tags import parse_tags
 from orchestrator.jobs.endings import exit_status
-from orchestrator.jobs.request import Request
+from orchestrator.jobs.request import Request, duration
 from orchestrator.values import Run
 
 Detach = Annotated[bool, typer.Option("--detach", help="Print the job's id, and run it in the background.")]
@@ -41,9 +41,12 @@ def submit(
     inputs: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Input values, by input name.")
     ] = None,
-    precision: Annotated[list[str] | None, typer.Option(metavar="fp32", help="Precisions to sweep.")] = None,
+    precision: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Of fp32, and fp16 on a GPU. [default: fp32]")
+    ] = None,
     runtimes: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Of tvm and onnxruntime. [default: tvm]")
+        list[str] | None,
+        typer.Option(metavar="A,B", help="tvm, and baselines such as onnxruntime and torch. [default: tvm]"),
     ] = None,
     schedule: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Of auto, default and stock. [default: auto]")
@@ -62,6 +65,15 @@ def submit(
         float | None, typer.Option(metavar="SECONDS", help="How long to wait for a worker. [default: 3600]")
     ] = None,
     priority: Annotated[int | None, typer.Option(help="Higher goes first in the queue. [default: 0]")] = None,
+    sustain: Annotated[
+        str | None, typer.Option(metavar="5m", help="Then run this long under steady load.")
+    ] = None,
+    cold_cache: Annotated[
+        bool, typer.Option("--cold-cache", help="Flush the device's cache before each sample.")
+    ] = False,
+    require_idle: Annotated[
+        bool, typer.Option("--require-idle", help="Wait while others use the device.")
+    ] = False,
     suite: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A TOML file of models and flags. Flags override it.")
     ] = None,
@@ -90,6 +102,9 @@ def submit(
         "run_timeout": run_timeout,
         "queue_timeout": queue_timeout,
         "priority": priority,
+        "sustain": None if sustain is None else duration(sustain),
+        "cold_cache": cold_cache or None,
+        "require_idle": require_idle or None,
     }
     given = {key: value for key, value in flags.items() if value is not None}
     if suite:
@@ -126,15 +141,24 @@ def conclude(runs: Sequence[Run], json: bool) -> None:
         print_json({"job": runs[0].job, "runs": [run_record(run) for run in runs]})
     else:
         show(job_summary(runs))
-    remarks: dict[tuple[str, str], list[int]] = {}
+    warnings: dict[str, list[tuple[int, str]]] = {}
+    errors: dict[str, list[int]] = {}
     for run in runs:
         for warning in run.outcome.warnings:
-            remarks.setdefault(("warning", f"{warning.message} [{warning.code}]"), []).append(run.id)
+            warnings.setdefault(warning.code, []).append((run.id, warning.message))
         if run.outcome.error:
-            remarks.setdefault(("error", run.outcome.error), []).append(run.id)
-    for (kind, text), ids in sorted(remarks.items(), key=lambda remark: remark[0][0] == "error"):
-        note(f"{kind}: run{'s' if len(ids) > 1 else ''} {_spans(ids)}: {text}")
+            errors.setdefault(run.outcome.error, []).append(run.id)
+    for code, found in warnings.items():  # a line for each code; `orch show` has each run's own figures
+        first, message = found[0]
+        whose = f"in run {first}, " if any(text != message for _, text in found) else ""
+        note(f"warning: {_runs([run for run, _ in found])}: {whose}{message} [{code}]")
+    for error, ids in errors.items():
+        note(f"error: {_runs(ids)}: {error}")
     raise typer.Exit(exit_status(runs))
+
+
+def _runs(ids: Sequence[int]) -> str:
+    return f"run{'s' if len(ids) > 1 else ''} {_spans(ids)}"
 
 
 def _spans(ids: Sequence[int]) -> str:

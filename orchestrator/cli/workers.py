@@ -59,7 +59,7 @@ def add(
     config: Config = None,
 ) -> None:
     """Set up a host, add it to the config, start its worker and run a kernel there."""
-    from orchestrator.fleet import admin, config_edit, roster
+    from orchestrator.fleet import admin, config_edit, private, roster
     from orchestrator.fleet import config as fleet_config
     from orchestrator.fleet.hub import control
 
@@ -75,6 +75,8 @@ def add(
     hosts: Sequence[str | None] = ssh or (None,)
     asked = [{"ssh": host, "gpu": card, **shared} for host in hosts for card in parsing.words(gpu) or [None]]
     new = roster.from_flags(device, asked)
+    here = {device: fleet_config.DeviceConfig.model_validate({"workers": [each.config for each in new]})}
+    private.require_startable(here, [device])
     results = admin.set_up(new, consent(accept_host_key), dry_run, note)
     if dry_run:
         _print_plans(results, [f"add {member.name} to {file}" for member in new])
@@ -82,8 +84,10 @@ def add(
     ready = [
         member for member in new if member.config.ssh not in {each.host for each in results if each.error}
     ]
+    before = {member.name for member in admin.configured(file)}
     for member in ready:
-        config_edit.add_worker(file, device, member.config.model_dump(exclude_unset=True))
+        if config_edit.add_worker(file, device, member.config.model_dump(exclude_unset=True)):
+            note(f"{'updated' if member.name in before else 'added'} {member.name} in {file}")
     if ready:
         _start_and_prove(
             file, [each for each in admin.configured(file) if each.name in {m.name for m in ready}], results

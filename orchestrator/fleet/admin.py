@@ -1,9 +1,10 @@
 """Adding, removing, starting and stopping the workers of this home's hub."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from typing import TypeVar
 
 from orchestrator.errors import InputError, OrchError, suggestion
 from orchestrator.fleet import config as fleet_config
@@ -15,6 +16,7 @@ from orchestrator.fleet.roster import Member
 _MAX_PARALLEL_HOSTS = 16
 _SETTLED = {"up": ("up", "down"), "drained": ("drained", "down"), "down": ("stopped",)}
 
+T = TypeVar("T")
 Say = Callable[[str], None]
 
 
@@ -72,8 +74,13 @@ def set_up(members: Sequence[Member], consent: ssh.Consent | None, dry_run: bool
         except OrchError as error:
             return SetUp(host, error=error)
 
-    with ThreadPoolExecutor(_MAX_PARALLEL_HOSTS) as pool:
-        return list(pool.map(one, hosts))
+    return in_parallel(one, hosts)
+
+
+def in_parallel(call: Callable[[str], T], hosts: Sequence[str]) -> list[T]:
+    """On daemon threads, so that Ctrl-C need not wait for an install, which is safe to cut short."""
+    with ThreadPool(_MAX_PARALLEL_HOSTS) as pool:
+        return pool.map(call, hosts, chunksize=1)
 
 
 def plan_for(connection: ssh.Connection, members: Sequence[Member]) -> provision.Plan:

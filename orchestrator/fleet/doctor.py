@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,14 +36,10 @@ def examine(config: Path | None, wanted: Sequence[str]) -> Iterator[Finding]:
         members = [member for member in roster.members(fleet.configured) if member.device in names]
         hosts = list(dict.fromkeys(member.config.ssh for member in members if member.config.ssh))
         broken = set()
-        with ThreadPoolExecutor(16) as pool:
-            for findings in pool.map(lambda host: _examine_host(host, members), hosts):
-                yield from findings
-                broken |= {
-                    each.name
-                    for each in members
-                    if each.config.ssh == findings[0].subject and not findings[-1].ok
-                }
+        for findings in admin.in_parallel(lambda host: _examine_host(host, members), hosts):
+            yield from findings
+            if not findings[-1].ok:
+                broken |= {each.name for each in members if each.config.ssh == findings[0].subject}
         ready = []
         for device in (device for device in device_status(fleet) if device.name in names):
             if not device.workers:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orch_worker import gpu
 from orch_worker.forker import Forker
 from orchestrator.compiler import targets
 from orchestrator.errors import InputError, NoAnswerError, OrchError, suggestion
@@ -18,7 +19,7 @@ from orchestrator.fleet.private import PrivateFleet
 from orchestrator.fleet.route import Route
 from orchestrator.values import Target
 
-LOCAL = "local"
+LOCAL, GPU = "local", "gpu"
 _START_TIMEOUT_S = 60
 
 
@@ -42,6 +43,9 @@ class Fleet:
         self.refresh()
         if LOCAL not in self.names():
             self.configured[LOCAL] = DeviceConfig.model_validate({"workers": [{}]})
+        if GPU not in self.names() and (cards := gpu.names()):
+            alike = [{"gpu": index} for index, name in enumerate(cards) if name == cards[0]]
+            self.configured[GPU] = DeviceConfig.model_validate({"workers": alike})
 
     def refresh(self) -> None:
         """Ask the shared tracker again."""
@@ -76,10 +80,8 @@ class Fleet:
         workers = self.configured[name].workers if name in self.configured else []
         return bool(workers) and not any(each.ssh for each in workers) and name not in self._served()
 
-    def select(self, wanted: Sequence[str]) -> list[Device]:
-        """The named devices. None, or `all`, means those of the config and the tracker, or else this
-        machine's.
-        """
+    def expand(self, wanted: Sequence[str]) -> list[str]:
+        """None, or `all`, means the devices of the config and the tracker, or else this machine's."""
         everything = list({**self.config.devices, **self._served()})
         if not everything and self.trouble and (not wanted or "all" in wanted):
             raise NoAnswerError(self.trouble)
@@ -88,7 +90,16 @@ class Fleet:
             for name in wanted or ["all"]
             for each in (everything or self.configured if name.lower() == "all" else [name])
         ]
-        names = list(dict.fromkeys(self._spelled(name) for name in typed))
+        return list(dict.fromkeys(self._spelled(name) for name in typed))
+
+    def stated_target(self, name: str) -> Target | None:
+        stated = self.configured[name].target if name in self.configured else None
+        if stated is None and self.listed.hub:
+            stated = self.listed.hub.devices.get(name, {}).get("target")
+        return None if stated is None else targets.from_config(stated)
+
+    def select(self, wanted: Sequence[str]) -> list[Device]:
+        names = self.expand(wanted)
         if unknown := [name for name in names if name not in self.names()]:
             raise self._no_such_device(unknown)
         if private := [name for name in names if self.is_private(name)]:
@@ -166,11 +177,7 @@ class Fleet:
         return alike[0] if len(alike) == 1 else typed
 
     def _device(self, name: str) -> Device:
-        settings = self.configured.get(name)
-        stated = settings.target if settings else None
-        if stated is None and self.listed.hub:
-            stated = self.listed.hub.devices.get(name, {}).get("target")
-        target = None if stated is None else targets.from_config(stated)
+        settings, target = self.configured.get(name), self.stated_target(name)
         configured = len(settings.workers) if settings else 0
         if self._private and self.is_private(name):
             return Device(name, Route(self._private.address), target, configured)

@@ -12,6 +12,7 @@ from orch_worker.tracker_client import Address
 from orchestrator.errors import InputError
 from orchestrator.fleet import roster
 from orchestrator.fleet.config import DeviceConfig
+from orchestrator.fleet.hub import files
 from orchestrator.home import home
 
 _START_TIMEOUT_S = 60
@@ -25,18 +26,22 @@ def local_specs(devices: Mapping[str, DeviceConfig]) -> list[WorkerSpec]:
 def _order(devices: Mapping[str, DeviceConfig], wanted: Sequence[str], tracker: Address, limit: int) -> Order:
     """Those not wanted are ordered too, as down, so that each gets the same cores whichever are used."""
     here = [member for member in roster.members(devices) if member.config.ssh is None]
-    return Order(
-        tracker, [member.wanted("up" if member.device in wanted else "down") for member in here], limit
-    )
+    resting = {name for name, mode in files.read_wishes().modes.items() if mode != "up"}
+    modes = ["up" if each.device in wanted and each.name not in resting else "down" for each in here]
+    return Order(tracker, [each.wanted(mode) for each, mode in zip(here, modes, strict=True)], limit)
+
+
+def require_startable(devices: Mapping[str, DeviceConfig], wanted: Sequence[str]) -> None:
+    for spec in local_specs(devices):
+        if spec.device in wanted and (why := supervisor.objection(spec)):
+            raise InputError(f'device "{spec.device}" cannot start: {why}')
 
 
 class PrivateFleet:
     def __init__(
         self, devices: Mapping[str, DeviceConfig], wanted: Sequence[str], cache_limit_bytes: int
     ) -> None:
-        for spec in local_specs(devices):
-            if spec.device in wanted and (why := supervisor.objection(spec)):
-                raise InputError(f'device "{spec.device}" cannot start: {why}')
+        require_startable(devices, wanted)
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         self.address: Address = self._listener.getsockname()
         self._order = _order(devices, wanted, self.address, cache_limit_bytes)
@@ -61,6 +66,8 @@ class PrivateFleet:
         ]
         if any(report.state == "up" for report in reports):
             return None
+        if all(report.state == "stopped" for report in reports):
+            return f"start it with: orch workers up {device}"
         return reports[0].error or f"its worker did not start; see the logs in {home()}"
 
     def close(self) -> None:

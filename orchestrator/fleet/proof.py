@@ -22,11 +22,12 @@ from orchestrator.jobs.plan import Prepared
 from orchestrator.jobs.processes import Processes
 from orchestrator.jobs.products import Products
 from orchestrator.jobs.request import Request
-from orchestrator.measure.fitness import probed_target
+from orchestrator.measure.fitness import target_of
 from orchestrator.measure.values import Ended, Limits, Task
 from orchestrator.values import Cell
 
-_QUEUE_TIMEOUT_S = 120.0
+_QUEUE_TIMEOUT_S = 10.0
+_BUILD_WAIT_S = 120.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +44,9 @@ def prove(config: Path | None, names: Sequence[str], workers: Sequence[str] = ()
         devices = fleet.select(names)
         cache = stack.enter_context(Cache(home() / "cache", fleet.config.cache.limit_bytes))
         processes = Processes()
-        products = stack.enter_context(contextlib.closing(Products(cache, processes, lambda _: None)))
+        products = stack.enter_context(
+            contextlib.closing(Products(cache, processes, lambda _: None, _BUILD_WAIT_S))
+        )
         stack.callback(processes.close)
         fleet.start(processes.parent("rpc"), devices)
         prepared = _small_workload(cache)
@@ -53,12 +56,16 @@ def prove(config: Path | None, names: Sequence[str], workers: Sequence[str] = ()
                 continue
             for listed in directory.read(device.route.tracker)[device.name].workers:
                 name = (listed.info and listed.info.name) or f"{device.name}@{listed.address}"
-                if listed.state == "drained" or (workers and name not in workers):
+                if workers and name not in workers:
+                    continue
+                if listed.state in ("drained", "busy"):
+                    yield Proof(name, True, f"not tested, as it is {listed.state}")
                     continue
                 try:
                     yield Proof(name, True, _run(device, listed, prepared, products, processes))
                 except (FaultError, OrchError) as error:
-                    yield Proof(name, False, str(error))
+                    busy = isinstance(error, FaultError) and error.code == "queue_timeout"
+                    yield Proof(name, busy, "not tested, as it is busy" if busy else str(error))
                 except (LeaseLostError, OverdueError) as error:
                     fix = (
                         f"check that {listed.address} can be reached from here, "
@@ -73,9 +80,7 @@ def _run(
     request = Request(models=(), queue_timeout=_QUEUE_TIMEOUT_S, priority=100)
     leasing = Leasing(device, request, f"a test from {socket.gethostname()}", processes, only=listed.address)
     info = listed.info or leasing.run("orchestrator.measure.lease:describe", (), lambda _: None)
-    target = device.target or probed_target(info.hardware)
-    if target is None:
-        raise OrchError(f"it cannot tell its hardware; set target under [devices.{device.name}]")
+    target = target_of(device.name, device.target, [info])
     artifact, library = products.artifact(prepared, target, "default").result()
     reference = products.reference(prepared).result()
     cell = Cell(prepared.workload, device.name, "tvm", "default")

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from orch_worker import probe
+from orch_worker import probe, supervisor
+from orch_worker.protocol import FaultError
 from orchestrator.fleet import directory, private, roster
 from orchestrator.fleet.fleet import Fleet
+from orchestrator.fleet.hub import files
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,18 @@ def device_status(fleet: Fleet) -> list[DeviceStatus]:
 
 
 def _private(fleet: Fleet, name: str) -> DeviceStatus:
-    workers = []
+    workers, modes = [], files.read_wishes().modes
     for spec in (spec for spec in private.local_specs(fleet.configured) if spec.device == name):
-        info = probe.worker_info(spec.cores, spec.threads)
-        workers.append(WorkerStatus(spec.name, "on demand", info.id, None, info.threads, info.hardware))
-    return DeviceStatus(name, len(workers), len(workers), 0, 0, 0, (), tuple(workers))
+        try:
+            if why := supervisor.objection(spec):
+                raise FaultError("no_gpu", why)
+            info = probe.worker_info(spec)
+            state = {"down": "stopped", "drained": "drained"}.get(modes.get(spec.name, ""), "on demand")
+            workers.append(WorkerStatus(spec.name, state, info.id, None, info.threads, info.hardware))
+        except FaultError as fault:
+            workers.append(WorkerStatus(spec.name, "down", error=fault.message))
+    free = sum(worker.state == "on demand" for worker in workers)
+    return DeviceStatus(name, len(workers), free, 0, 0, len(workers) - free, (), tuple(workers))
 
 
 def _shared(fleet: Fleet, name: str) -> DeviceStatus:

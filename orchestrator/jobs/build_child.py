@@ -11,10 +11,10 @@ from orchestrator.values import Kernel, Target
 
 
 def run(
-    link: Link, graph: Path, target: Target, schedule: str, out: Path
+    link: Link, graph: Path, target: Target, schedule: str, out: Path, precision: str
 ) -> tuple[tuple[Kernel, ...], float]:
     locks.occupy_one_core()
     link.tell("started")
     tempfile.tempdir = str(out.parent)  # which is cleared even if this process is killed
     start = time.monotonic()
-    return build(graph, target, schedule, out), time.monotonic() - start
+    return build(graph, target, schedule, out, precision), time.monotonic() - start

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orch_worker.protocol import FaultError
+from orchestrator.compiler import targets
 from orchestrator.errors import OrchError
 from orchestrator.fleet import directory
 from orchestrator.fleet.fleet import Device
@@ -18,7 +19,7 @@ from orchestrator.jobs.plan import Prepared
 from orchestrator.jobs.products import Products
 from orchestrator.jobs.recorder import Recorder
 from orchestrator.jobs.request import Request
-from orchestrator.measure.fitness import probed_target
+from orchestrator.measure.fitness import require_one_kind, target_of
 from orchestrator.measure.values import Limits, Task, timeout_message
 from orchestrator.values import Run, Target
 
@@ -40,7 +41,13 @@ class DeviceRunner:
         self, device: Device, request: Request, leasing: Leasing, products: Products, recorder: Recorder
     ) -> None:
         self._device, self._leasing, self._products, self._recorder = device, leasing, products, recorder
-        self._limits = Limits(request.max_time, request.run_timeout_s)
+        self._limits = Limits(
+            request.max_time,
+            request.run_timeout_s,
+            request.sustain or 0.0,
+            request.cold_cache,
+            request.require_idle,
+        )
         self._waiting: list[tuple[Group, list[Future[Any]]]] = []
         self._turn = threading.Lock()
         self._share = 1
@@ -49,7 +56,7 @@ class DeviceRunner:
         """Start the builds and references that `groups` need."""
         runs = [run for group in groups for run in group.runs]
         try:
-            target = self._target(runs) if any(run.cell.schedule for run in runs) else None
+            target = self._target(runs)
         except FaultError as fault:
             self._recorder.fail([run.id for run in runs], fault.code, fault.message)
             return
@@ -68,23 +75,19 @@ class DeviceRunner:
             if tasks := [task for group, futures in groups for task in self._tasks(group, futures)]:
                 self._measure(tasks)
 
-    def _target(self, runs: Sequence[Run]) -> Target:
-        if self._device.target:
-            return self._device.target
-        name = self._device.name
+    def _target(self, runs: Sequence[Run]) -> Target | None:
+        name, stated = self._device.name, self._device.target
         try:
             listed = directory.read(self._device.route.tracker)[name].workers
         except OSError:
             listed = ()
-        infos = [worker.info for worker in listed if worker.info] or [self._describe(runs)]
-        found = {probed_target(info.hardware) for info in infos}
-        if len(found) > 1:
-            raise FaultError("mixed_hardware", f'the workers of "{name}" differ; make a device of each kind')
-        if (target := found.pop()) is None:
-            raise FaultError(
-                "no_target", f'"{name}" cannot tell its hardware; set target under [devices.{name}]'
-            )
-        return target
+        infos = [worker.info for worker in listed if worker.info]
+        require_one_kind(name, infos)
+        if not any(run.cell.schedule for run in runs):
+            return None
+        if not infos and (stated is None or targets.is_cuda(stated)):
+            infos = [self._describe(runs)]
+        return target_of(name, stated, infos)
 
     def _describe(self, runs: Sequence[Run]) -> Any:
         def on_event(event: Any) -> None:
@@ -127,6 +130,8 @@ class DeviceRunner:
                 tasks.append(Task(run.id, run.cell, model, files.feed, futures[0].result(), artifact))
             except OrchError as error:
                 self._recorder.fail([run.id], "build", str(error))
+            except FaultError as fault:
+                self._recorder.fail([run.id], fault.code, fault.message)
         return tasks
 
     def _measure(self, tasks: Sequence[Task]) -> None:
@@ -138,7 +143,8 @@ class DeviceRunner:
                 arguments = (list(attempt.left.values()), self._limits)
                 self._leasing.run("orchestrator.measure.lease:measure", arguments, attempt.on_event)
             except OverdueError as overdue:
-                attempt.fail([overdue.step.run], FaultError("timeout", timeout_message(self._limits)))
+                message = f"a stock server died or hung, and {timeout_message(self._limits)}"
+                attempt.fail([overdue.step.run], FaultError("unreachable", message))
             except FaultError as fault:
                 attempt.fail(list(attempt.left), fault)
             except LeaseLostError as error:

@@ -60,7 +60,7 @@ def measure(bench: Bench, processes: Processes, report: Reporter, store: Store, 
     """Take a job's queued runs to their ends, in this process."""
     fleet, request, job = bench.fleet, order.request, order.sitting.job
     with (
-        contextlib.closing(Products(bench.cache, processes, report)) as products,
+        contextlib.closing(Products(bench.cache, processes, report, request.queue_timeout)) as products,
         holding(store, order.sitting, processes.close),
     ):
         runs = [run for run in store.runs_of(job) if run.outcome.status == "queued"]

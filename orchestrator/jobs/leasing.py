@@ -49,7 +49,7 @@ class Leasing:
         grant = self._wait_for_grant(give_up, on_event)
         try:
             with parent.start(entry, grant, self._holder, *args) as child:
-                step, deadline = None, math.inf
+                step, deadline, explained = None, math.inf, False
                 while not child.done:
                     events = _events(child)
                     for event in events:
@@ -60,11 +60,15 @@ class Leasing:
                                 step.limit_s + _SLACK_S if step else _UNANNOUNCED_S
                             )
                         on_event(event)
-                    if not events and give_up != math.inf:
-                        on_event("other work holds the worker's cores")
+                    if give_up != math.inf:
+                        if not (events or explained):
+                            on_event("other work holds the worker's cores")
+                        explained |= bool(events)
                         self._check_patience(give_up)
                     if time.monotonic() > deadline:
-                        raise OverdueError(step) if step else LeaseLostError("the worker stopped answering")
+                        if step and not step.worker_enforces:
+                            raise OverdueError(step)
+                        raise LeaseLostError("the worker stopped answering")
                 return child.value
         except (ChildError, OSError) as error:
             if self._processes.stopping.is_set():

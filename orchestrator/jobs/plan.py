@@ -25,6 +25,7 @@ class Prepared:
 def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prepared]:
     entries = request.all_entries()
     runs = sum(len(entry.batches) or 1 for entry in entries) * devices * len(_variants(request))
+    runs *= len(request.precisions)
     if runs > MAX_RUNS:
         raise InputError(f"this job has {runs} runs, over the limit of {MAX_RUNS}; split it")
     named = dict.fromkeys((entry.model, entry.name) for entry in entries)
@@ -39,9 +40,14 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
         shapes |= entry.shapes
         for batch in entry.batches or (None,):
             workload, files = models.prepare(model, source, cache, batch=batch, shapes=shapes, inputs=inputs)
-            prepared[workload] = Prepared(
-                workload, files, models.original_graph(source, cache, workload) or files.graph
-            )
+            if any(each.dtype == "float16" for each in workload.inputs):
+                raise InputError(
+                    f"{model.name} is a float16 model; export it in float32, and use --precision fp16"
+                )
+            original = models.original_graph(source, cache, workload) or files.graph
+            for precision in request.precisions:
+                at_precision = replace(workload, precision=precision)
+                prepared[at_precision] = Prepared(at_precision, files, original)
     return list(prepared.values())
 
 
@@ -88,7 +94,8 @@ def label(cell: Cell) -> str:
 
 
 def workload_label(workload: Workload) -> str:
-    return workload.model.name + (f" batch {workload.batch}" if workload.batch != 1 else "")
+    batch = f" batch {workload.batch}" if workload.batch != 1 else ""
+    return workload.model.name + batch + (f" {workload.precision}" if workload.precision != "fp32" else "")
 
 
 def _variants(request: Request) -> list[tuple[str, str | None]]:

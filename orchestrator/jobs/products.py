@@ -4,6 +4,7 @@ import dataclasses
 import json
 import tempfile
 import threading
+import time
 import zipfile
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,8 +15,9 @@ import psutil
 
 from orch_worker import cores
 from orch_worker.cache import Cache
-from orch_worker.child import ChildDiedError, ChildError
+from orch_worker.child import Child, ChildDiedError, ChildError
 from orch_worker.probe import version
+from orch_worker.protocol import FaultError
 from orchestrator.compiler import targets
 from orchestrator.compiler.key import artifact_key
 from orchestrator.errors import BuildError
@@ -31,7 +33,8 @@ _MEMORY_PER_BUILD = 3 * 10**9
 
 
 class Products:
-    def __init__(self, cache: Cache, processes: Processes, report: Reporter) -> None:
+    def __init__(self, cache: Cache, processes: Processes, report: Reporter, queue_timeout_s: float) -> None:
+        self._queue_timeout_s = queue_timeout_s
         self._cache, self._processes, self._report = cache, processes, report
         width = min(len(cores.physical()), psutil.virtual_memory().available // _MEMORY_PER_BUILD)
         self._pool = ThreadPoolExecutor(max(1, width))
@@ -60,6 +63,17 @@ class Products:
                 self._futures[key] = self._pool.submit(make)
             return self._futures[key]
 
+    def _result(self, child: Child, started: Progress) -> Any:
+        """The child first waits for a core that no measurement holds."""
+        give_up = time.monotonic() + self._queue_timeout_s
+        while not child.events(1):
+            self._report(Progress(started.subject, "queue", "every core here is in use"))
+            if time.monotonic() > give_up:
+                message = f"no core here was free within {self._queue_timeout_s:g} s; raise --queue-timeout"
+                raise FaultError("queue_timeout", message)
+        self._report(started)
+        return child.result()
+
     def _cached(self, key: str, target: Target) -> tuple[Artifact, Blob] | None:
         """None if the artifact is missing, or no longer what its manifest says."""
         try:
@@ -84,10 +98,9 @@ class Products:
             out = Path(folder, "artifact.so")
             entry = "orchestrator.jobs.build_child:run"
             try:
-                with self._processes.parent("build").start(
-                    entry, prepared.files.graph.path, target, schedule, out
-                ) as child:
-                    kernels, seconds = child.result()
+                arguments = (prepared.files.graph.path, target, schedule, out, prepared.workload.precision)
+                with self._processes.parent("build").start(entry, *arguments) as child:
+                    kernels, seconds = self._result(child, Progress(subject, "build"))
             except ChildError as error:
                 starved = isinstance(error, ChildDiedError) and error.signal_name == "SIGKILL"
                 advice = "free some memory" if starved else f"see {log_file()}, or try --schedule stock"
@@ -120,7 +133,9 @@ class Products:
                         entry, *(each.path for each in files), draft
                     ) as child,
                 ):
-                    child.result()
+                    self._result(
+                        child, Progress(f"reference for {workload_label(prepared.workload)}", "done")
+                    )
             except ChildError as error:
                 return Reference(None, f"{maker} cannot run this model ({error})")
         return Reference(self._cache.path(name), maker)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from orch_worker.runtimes import RUNTIMES
 from orchestrator.errors import InputError, suggestion
 
-PRECISIONS = ("fp32",)
+PRECISIONS = ("fp32", "fp16")
 SCHEDULES = ("auto", "default", "stock")
 MAX_TIME_S = 10.0
 RUN_TIMEOUT_S = 600.0
@@ -44,6 +45,9 @@ class Request:
     run_timeout: float | None = None
     queue_timeout: float = QUEUE_TIMEOUT_S
     priority: int = 0
+    sustain: float | None = None
+    cold_cache: bool = False
+    require_idle: bool = False
     entries: tuple[Entry, ...] = ()  # more models, from a suite
 
     def checked(self) -> "Request":
@@ -72,6 +76,7 @@ class Request:
             "max-time": self.max_time,
             "run-timeout": self.run_timeout,
             "queue-timeout": self.queue_timeout,
+            "sustain": self.sustain,
         }
         for flag, seconds in limits.items():
             if seconds is not None and not (math.isfinite(seconds) and 0 < seconds <= 1e6):
@@ -109,6 +114,14 @@ class Request:
     def from_json(cls, stored: Mapping[str, Any]) -> "Request":
         entries = tuple(Entry(**_fields_of(Entry, each)) for each in stored.get("entries", ()))
         return dataclasses.replace(cls(**_fields_of(cls, stored)), entries=entries)
+
+
+def duration(text: object) -> float:
+    """Seconds, from `90`, `30s`, `5m` or `1.5h`."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(s|sec|m|min|h|)", str(text).strip().lower())
+    if not found:
+        raise InputError(f"cannot read the duration {text!r:.40}; write it as 30s, 5m or 1h")
+    return float(found[1]) * {"m": 60, "h": 3600}.get(found[2][:1], 1)
 
 
 def _fields_of(kind: type, stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from orchestrator import models, tomlfile
 from orchestrator.errors import InputError
 from orchestrator.history.tags import parse_tags
 from orchestrator.jobs import plan
-from orchestrator.jobs.request import Entry, Request
+from orchestrator.jobs.request import Entry, Request, duration
 from orchestrator.tomlfile import Table
 
 
@@ -116,6 +116,9 @@ class _Suite(_Settings):
     run_timeout: float | None = None
     queue_timeout: float = Request.queue_timeout
     priority: int = Request.priority
+    sustain: float | str | None = None
+    cold_cache: bool = False
+    require_idle: bool = False
     config: str | None = Field(None, min_length=1)
 
 
@@ -149,6 +152,9 @@ def _request(suite: _Suite) -> Request:
         run_timeout=suite.run_timeout,
         queue_timeout=suite.queue_timeout,
         priority=suite.priority,
+        sustain=None if suite.sustain is None else duration(suite.sustain),
+        cold_cache=suite.cold_cache,
+        require_idle=suite.require_idle,
     )
 
 

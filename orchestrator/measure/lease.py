@@ -5,14 +5,13 @@ import time
 from collections.abc import Sequence
 
 from orch_worker.child import Link
-from orch_worker.protocol import FaultError, RoundRequest, WorkerInfo
+from orch_worker.protocol import SLOWEST_LINK_BYTES_PER_S, FaultError, WorkerInfo
 from orchestrator.measure.fitness import require_fit
 from orchestrator.measure.remote import Remote, connect
 from orchestrator.measure.tally import Tally
 from orchestrator.measure.values import Ended, Grant, Leased, Limits, Step, Task
 from orchestrator.values import Blob
 
-_SLOWEST_UPLOAD_BYTES_PER_S = 200_000
 _REPORT_EVERY_S = 0.25
 _SPARE_S = 600
 _WORKER_FAULTS = ("worker", "worker_disk", "upload")  # another lease may do better
@@ -27,42 +26,52 @@ def describe(link: Link, grant: Grant, holder: str) -> WorkerInfo:
 
 def measure(link: Link, grant: Grant, holder: str, tasks: Sequence[Task], limits: Limits) -> None:
     """Interleave the rounds of `tasks`, telling each outcome as it is reached."""
-    remote = connect(grant, holder, len(tasks) * (limits.run_timeout_s + _SPARE_S))
-    link.tell(Leased())
+    remote = connect(grant, holder, len(tasks) * (limits.run_timeout_s + limits.sustain_s + _SPARE_S))
     active = [Tally(task, remote.info, remote.fresh_processes, limits) for task in tasks]
+    try:
+        while limits.require_idle and (busy := remote.disturbance()):
+            link.tell(busy)
+    except FaultError as fault:
+        for tally in active:
+            tally.fault = fault
+    link.tell(Leased())
+    hot: list[Tally] = []
     while active:
         # In a new order each time, so that no run always follows the same neighbour.
         for tally in random.sample(active, len(active)):
             if tally.wants_round():
-                _advance(link, remote, tally)
+                _advance(link, remote, tally, sustain=False)
         # A workload's runs are there to be compared, so they go on together until all can stop.
         unsettled = {tally.task.cell.workload for tally in active if not tally.can_stop()}
         for tally in list(active):
             if not tally.wants_round() or tally.task.cell.workload not in unsettled:
-                link.tell(Ended(tally.task.run, tally.outcome()))
                 active.remove(tally)
+                if limits.sustain_s and tally.is_sound():
+                    hot.append(tally)
+                else:
+                    link.tell(Ended(tally.task.run, tally.outcome()))
+    for tally in hot:  # last, so that the heat reaches no run's samples
+        _advance(link, remote, tally, sustain=True)
+        link.tell(Ended(tally.task.run, tally.outcome()))
 
 
-def _advance(link: Link, remote: Remote, tally: Tally) -> None:
-    task = tally.task
+def _advance(link: Link, remote: Remote, tally: Tally, sustain: bool) -> None:
+    task, ours = tally.task, remote.fresh_processes
     try:
         if not tally.rounds:
             target = task.artifact.target if task.artifact else None
-            require_fit(remote.info, task.cell.runtime, target, stock=not remote.fresh_processes)
-            for blob in (task.model, task.feed) if remote.fresh_processes else (task.model,):
+            require_fit(tally.worker, task.cell.runtime, target, not ours, task.cell.workload.precision)
+            for blob in (task.model, task.feed) if ours else (task.model,):
                 tally.uploaded_bytes += _upload(link, remote, task.run, blob)
-        request = RoundRequest(
-            task.cell.runtime,
-            task.model.sha256,
-            task.feed.sha256,
-            tally.sample_seconds(),
-            tally.seconds_left(),
-            tally.checked_digest,
-        )
-        link.tell(Step(task.run, "rounds", tally.describe(), request.timeout_s))
+        request = tally.request(sustain)
+        stage, detail = ("load", f"{request.steady_s:g} s") if sustain else ("rounds", tally.describe())
+        link.tell(Step(task.run, stage, detail, request.timeout_s, worker_enforces=ours))
         started = time.monotonic()
         reply, outputs = remote.round(task, request)
-        tally.add(reply, outputs, started, time.monotonic())
+        if sustain:
+            tally.add_sustained(reply, outputs)
+        else:
+            tally.add(reply, outputs, started, time.monotonic() - request.steady_s)
     except FaultError as fault:
         if fault.code in _WORKER_FAULTS:
             raise
@@ -77,6 +86,6 @@ def _upload(link: Link, remote: Remote, run: int, blob: Blob) -> int:
         if time.monotonic() - reported >= _REPORT_EVERY_S:
             reported = time.monotonic()
             detail = f"{sent / 1e6:.0f} of {blob.size / 1e6:.1f} MB"
-            link.tell(Step(run, "upload", detail, (blob.size - sent) / _SLOWEST_UPLOAD_BYTES_PER_S))
+            link.tell(Step(run, "upload", detail, (blob.size - sent) / SLOWEST_LINK_BYTES_PER_S))
 
     return remote.upload(blob, report)

@@ -8,8 +8,9 @@ from orch_worker import locks, sampling
 from orch_worker.child import Link
 
 
-def compute(_: Link, graph: Path, feed: Path, out: Path) -> None:
+def compute(link: Link, graph: Path, feed: Path, out: Path) -> None:
     locks.occupy_one_core()
+    link.tell("started")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import tvm.rpc
 
 from orch_worker import protocol, sampling
-from orch_worker.protocol import Have, Hello, Put, RoundReply, RoundRequest, WorkerInfo
+from orch_worker.protocol import Have, Hello, Idle, Put, RoundReply, RoundRequest, WorkerInfo
 from orch_worker.sampling import Array
 from orchestrator.measure.stock import StockWorker
 from orchestrator.measure.values import Grant, Task
@@ -19,6 +19,9 @@ class Remote(Protocol):
 
     def upload(self, blob: Blob, on_progress: Callable[[int], None]) -> int:
         """Make sure that the worker has `blob`, and return the bytes that this took."""
+
+    def disturbance(self) -> str | None:
+        """What else is using the device."""
 
     def round(self, task: Task, request: RoundRequest) -> tuple[RoundReply, Sequence[Array] | None]:
         """The outputs are None when they are the ones already checked."""
@@ -53,6 +56,10 @@ class OurWorker:
     def round(self, task: Task, request: RoundRequest) -> tuple[RoundReply, Sequence[Array] | None]:
         fields, outputs = self._ask(request)
         return protocol.build(RoundReply, fields), sampling.unpack(outputs) if outputs else None
+
+    def disturbance(self) -> str | None:
+        busy: str | None = self._ask(Idle())[0]["busy"]
+        return busy
 
     def _ask(self, request: object, payload: bytes = b"") -> tuple[dict[str, Any], bytes]:
         return protocol.decode(self._call(protocol.encode(request, payload)))[1:]

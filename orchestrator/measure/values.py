@@ -28,6 +28,9 @@ class Task:
 class Limits:
     max_time_s: float  # the measuring budget of a run
     run_timeout_s: float  # all of a run's rounds together
+    sustain_s: float = 0.0
+    cold_cache: bool = False
+    require_idle: bool = False
 
 
 def timeout_message(limits: Limits) -> str:
@@ -55,6 +58,7 @@ class Step:
     stage: str
     detail: str
     limit_s: float
+    worker_enforces: bool = True  # so silence past the limit is the worker's failure, not the run's
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from orch_worker.protocol import WorkerInfo
 from orchestrator import stats
 from orchestrator.measure.values import Limits, Task
 from orchestrator.values import Check, Measurement, Round, RunWarning
 
 _MAX_OUTLIER_SHARE = 0.10
 _MAX_OTHER_CPU_SHARE = 0.10
+_MAX_SUSTAINED_SLOWDOWN = 0.03
 
 
 @dataclass(frozen=True)
 class Evidence:
     task: Task
+    worker: WorkerInfo
     measurement: Measurement
     rounds: Sequence[Round]
     check: Check
@@ -84,7 +87,10 @@ def unscheduled(run: Evidence) -> str | None:
 def unchecked(run: Evidence) -> str | None:
     if run.check.status != "skipped":
         return None
-    return f"the outputs were not checked: {run.check.reason}; try real data with --inputs"
+    fix = (
+        "try real data with --inputs" if run.task.reference.outputs else "check the shapes, inputs and memory"
+    )
+    return f"the outputs were not checked: {run.check.reason}; {fix}"
 
 
 def shared_process(run: Evidence) -> str | None:
@@ -93,9 +99,44 @@ def shared_process(run: Evidence) -> str | None:
     return "a stock server ran all rounds in one process, so the interval may be narrow; use an orch worker"
 
 
+def throttled(run: Evidence) -> str | None:
+    reasons = run.measurement.telemetry.get("throttle_reasons")
+    if not reasons:
+        return None
+    return f"the GPU lowered its clocks ({', '.join(reasons)}); improve its cooling, or raise its power limit"
+
+
+def gpu_shared(run: Evidence) -> str | None:
+    others = run.measurement.telemetry.get("other_gpu_processes")
+    if not others:
+        return None
+    return f"{others} other process{'es' if others > 1 else ''} used the GPU; wait for it with --require-idle"
+
+
+def slow_fp16(run: Evidence) -> str | None:
+    major = int(run.worker.hardware.get("compute_capability", "7").split(".")[0])
+    if run.task.cell.workload.precision != "fp16" or major >= 7:
+        return None
+    return f"{run.worker.hardware['gpu']} has no tensor cores, and fp16 is slow on it; use --precision fp32"
+
+
+def slows_under_load(run: Evidence) -> str | None:
+    telemetry = run.measurement.telemetry
+    if telemetry.get("sustain_slowdown", 0) <= _MAX_SUSTAINED_SLOWDOWN:
+        return None
+    return (
+        f"latency rose by {telemetry['sustain_slowdown']:.0%} in {telemetry['sustain_seconds']:g} s of load; "
+        "improve the cooling, or plan on the slower figure"
+    )
+
+
 CATALOGUE: tuple[Callable[[Evidence], str | None], ...] = (
     unchecked,
     unscheduled,
+    slow_fp16,
+    gpu_shared,
+    throttled,
+    slows_under_load,
     busy_host,
     noisy,
     drift,

@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 
 from orchestrator.history.pairing import Pair, Ranking, rank
 from orchestrator.report import text
+from orchestrator.report.device import device_remarks
 from orchestrator.report.layout import Fields, Grid, Line
 from orchestrator.report.records import kernel_counts, throughput
 from orchestrator.values import Run, Workload
@@ -94,6 +95,9 @@ def _title(workload: Workload) -> str:
 def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
     runs, scheduled = ranking.runs, _unusual_schedule(ranking.runs)
     yield Grid([_result(run, scheduled) for run in runs], right=_NUMBERS)
+    for run in ranking.ranked:
+        if remarks := device_remarks(run):
+            yield Line(f"Run {run.id}: {', '.join(remarks)}.")
     if ranking.pairs:
         fastest = ranking.ranked[0]
         when = f", {text.short_time(fastest.created_at)}" if dated else ""

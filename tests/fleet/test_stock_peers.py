@@ -1,6 +1,8 @@
 """TVM's own tracker, server and client beside ours."""
 
 import contextlib
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -13,7 +15,7 @@ from orch_worker import cores
 from orch_worker.forker import RUNTIME_ONLY, Forker
 from orch_worker.spec import WorkerSpec
 from orchestrator.fleet import directory
-from tests.support import background, error_line, eventually, free_port, orch_json, submit
+from tests.support import ORCH, background, error_line, eventually, free_port, orch_json, submit
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 STOCK_CLIENT = """
@@ -81,6 +83,16 @@ def test_a_stock_client_leases_our_worker_and_its_death_frees_it(tracker, our_wo
         assert directory.read(tracker)["ours"].free == 0
         psutil.Process(client.pid).kill()
         eventually(lambda: directory.read(tracker)["ours"].free == 1, 10)
+
+
+def test_a_stock_server_that_goes_silent_leaves_a_run_to_resume(model, tracker):
+    with stock("rpc_server", "--tracker", f"127.0.0.1:{tracker[1]}", "--key", "mute")[1] as server:
+        eventually(lambda: directory.read(tracker)["mute"].workers)
+        with background(ORCH, "submit", model, "--devices", "mute", "--run-timeout", "3") as command:
+            next(line for line in command.stderr if line.startswith("rounds"))
+            os.killpg(server.pid, signal.SIGSTOP)
+            assert command.wait(60) == 4
+    assert orch_json("show", "latest")["error_code"] == "unreachable"
 
 
 def test_a_mistyped_key_does_not_wait(tracker, our_worker):

@@ -130,6 +130,20 @@ def test_waiting_for_the_cores_is_queue_time(model):
     os.close(held)
 
 
+def test_a_build_waits_for_a_core_no_longer_than_the_queue_allows(tmp_path):
+    held = locks.acquire(locks.core_names(cores.physical()))
+    done = orch("submit", dense_model(tmp_path / "dense.onnx"), "--queue-timeout", "1", status=4)
+    assert "every core here is in use" in done.stderr and "--queue-timeout" in done.stderr
+    for handle in held:
+        os.close(handle)
+
+
+def test_a_worker_that_was_taken_down_stays_down_without_a_hub(model):
+    Path("orch.toml").write_text("[devices.a]\nworkers = [{}]")
+    orch("workers", "down", "a")
+    assert "orch workers up a" in submit(model, status=4)[0]["error"]
+
+
 def test_a_target_for_another_architecture_is_refused_before_upload(model):
     other = "x86_64" if platform.machine() != "x86_64" else "aarch64"
     Path("orch.toml").write_text(f'[devices.a]\ntarget = "llvm -mtriple={other}-linux-gnu"\nworkers = [{{}}]')

@@ -6,6 +6,8 @@ They are `flock`s, so the kernel frees them when the last process that shares th
 import contextlib
 import fcntl
 import os
+import queue
+import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -35,18 +37,25 @@ def acquire(names: Iterable[str]) -> list[int]:
 
 def occupy_one_core() -> None:
     """Lock a core until this process ends, and move there. Workers take cores from the low end."""
-    candidates = cores.physical()[::-1]
-    for cpu in candidates:
-        handle = _open(core_names([cpu])[0])
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            break
-        except BlockingIOError:
-            os.close(handle)
-    else:
-        cpu = candidates[os.getpid() % len(candidates)]
-        acquire(core_names([cpu]))
-    cores.pin([cpu])
+    handles = {}
+    for cpu in cores.physical()[::-1] if cores.CAN_PIN else [0]:
+        handles[cpu] = _open(core_names([cpu])[0])
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(handles[cpu], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return cores.pin([cpu])
+    # Wait for all at once. Polling would always lose to those who wait in the kernel.
+    first, won = threading.Lock(), queue.SimpleQueue[int]()
+
+    def wait_for(cpu: int) -> None:
+        fcntl.flock(handles[cpu], fcntl.LOCK_EX)
+        if first.acquire(blocking=False):
+            won.put(cpu)
+        else:
+            os.close(handles[cpu])
+
+    for cpu in handles:
+        threading.Thread(target=wait_for, args=(cpu,), daemon=True).start()
+    cores.pin([won.get()])
 
 
 def _open(name: str) -> int:

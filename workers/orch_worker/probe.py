@@ -12,26 +12,37 @@ from typing import Any
 
 import psutil
 
+from orch_worker import cuda, gpu, nvrtc
 from orch_worker.protocol import WorkerInfo
 from orch_worker.runtimes import RUNTIMES
+from orch_worker.spec import WorkerSpec
 
 
-def worker_info(cpus: Sequence[int], threads: int) -> WorkerInfo:
-    host = socket.gethostname()
-    installed = {name: runtime for name, runtime in RUNTIMES.items() if importlib.util.find_spec(name)}
+def worker_info(spec: WorkerSpec) -> WorkerInfo:
+    """Raises FaultError if the worker's card is not there."""
+    host, cpus = socket.gethostname(), spec.cores
+    installed = {name: each for name, each in RUNTIMES.items() if importlib.util.find_spec(each.library)}
+    hardware = {**cpu_facts(), "cores": list(cpus), "governor": _governor(cpus[0])}
     software = {
         "os": platform.platform(),
         "libc": " ".join(platform.libc_ver()).strip(),
         "python": platform.python_version(),
-        **{name: version(*runtime.distributions) for name, runtime in installed.items()},
+        **{each.library: version(*each.distributions) for each in installed.values()},
     }
+    device = f"cpu:{_ranges(cpus)}"
+    if spec.gpu is not None:
+        card = gpu.Card(spec.gpu)
+        device = card.uuid
+        hardware |= card.hardware()
+        software |= {"driver": card.driver, "cuda_runtime": cuda.runtime_version(), "nvrtc": nvrtc.version()}
     return WorkerInfo(
-        id=f"{host}/cpu:{_ranges(cpus)}",
-        host=host,
-        threads=threads,
-        hardware=_known({**cpu_facts(), "cores": list(cpus), "governor": _governor(cpus[0])}),
-        software=_known(software),
-        runtimes=list(installed),
+        f"{host}/{device}",
+        host,
+        spec.threads,
+        _known(hardware),
+        _known(software),
+        list(installed),
+        name=spec.name,
     )
 
 

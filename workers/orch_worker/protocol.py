@@ -16,6 +16,7 @@ VERSION = 1
 FUNCTION = "orch.call"
 OUR_CLIENT = "-orch"  # a handshake option, which a stock server ignores
 CHUNK_BYTES = 1 << 20
+SLOWEST_LINK_BYTES_PER_S = 200_000
 # The tracker splits keys at colons, and the handshake splits at spaces.
 DEVICE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}")
 
@@ -53,6 +54,11 @@ class Hello:
 
 
 @dataclass(frozen=True)
+class Idle:
+    """Asks what, if anything, is using the device."""
+
+
+@dataclass(frozen=True)
 class Have:
     sha256: str
 
@@ -74,6 +80,10 @@ class RoundRequest:
     sample_s: float
     timeout_s: float
     checked_outputs: str | None = None  # outputs with this digest need not be sent again
+    precision: str = "fp32"
+    batch: int = 1
+    cold_cache: bool = False
+    steady_s: float = 0.0  # of back-to-back calls after the samples, to show power and heat
 
 
 @dataclass(frozen=True)
@@ -123,7 +133,7 @@ class Report:
     error: str | None = None
 
 
-REQUESTS = {kind.__name__: kind for kind in (Hello, Have, Put, RoundRequest)}
+REQUESTS = {kind.__name__: kind for kind in (Hello, Idle, Have, Put, RoundRequest)}
 
 
 def encode(message: Any, payload: bytes = b"") -> bytes:

@@ -1,18 +1,18 @@
 """One round: a fresh process on the worker's cores that measures one model."""
 
+import contextlib
 import dataclasses
 import importlib
+import re
 import resource
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import psutil
-
-from orch_worker import cores, sampling
+from orch_worker import cores, gpu, sampling
 from orch_worker.child import ChildDiedError, ChildError, Link
 from orch_worker.forker import Forker
+from orch_worker.neighbours import Neighbours
 from orch_worker.protocol import FaultError, RoundReply, RoundRequest
 from orch_worker.runtimes import RUNTIMES
 from orch_worker.spec import WorkerSpec
@@ -32,8 +32,8 @@ _SIGNAL_FAULTS = {
 class Rounds:
     """Starts the rounds of one lease, from one parent for each runtime."""
 
-    def __init__(self, spec: WorkerSpec, lock_fds: Sequence[int]) -> None:
-        self._spec = spec
+    def __init__(self, spec: WorkerSpec, lock_fds: Sequence[int], scratch: Path) -> None:
+        self._spec, self._scratch = spec, scratch
         # This process has imported TVM and never used it. The host locks stay held while any round lives.
         self._parents = {"tvm": Forker.inherit(lock_fds)}
 
@@ -42,7 +42,9 @@ class Rounds:
             self._parents[request.runtime] = Forker.launch([RUNTIMES[request.runtime].module, __name__], {})
         try:
             parent = self._parents[request.runtime]
-            with parent.start(f"{__name__}:run_round", self._spec, request, model, feed) as child:
+            with parent.start(
+                f"{__name__}:run_round", self._spec, request, model, feed, self._scratch
+            ) as child:
                 result: tuple[RoundReply, bytes] = child.result(request.timeout_s)
                 return result
         except TimeoutError:
@@ -53,36 +55,39 @@ class Rounds:
             crash = ("crash", f"{request.runtime} crashed: {death}; the worker's log may say why")
             raise FaultError(*_SIGNAL_FAULTS.get(death.signal_name or "", crash)) from None
         except ChildError as error:
-            raise FaultError("runtime", f"{request.runtime} could not run the model: {error}") from None
+            raise explained(request.runtime, str(error)) from None
 
 
 def run_round(
-    _: Link, spec: WorkerSpec, request: RoundRequest, model: Path, feed: Path
+    _: Link, spec: WorkerSpec, request: RoundRequest, model: Path, feed: Path, scratch: Path
 ) -> tuple[RoundReply, bytes]:
     cores.pin(spec.cores)
     runtime = importlib.import_module(RUNTIMES[request.runtime].module)
     inputs = sampling.unpack(feed)
-    neighbours = _Neighbours(spec.cores)
-    reply, outputs = sampling.measure(lambda: runtime.load(model, inputs, spec.threads), request.sample_s)
+    setting = sampling.Setting(
+        request.runtime, spec.threads, spec.gpu is not None, request.precision, scratch
+    )
+    monitor = None if spec.gpu is None else gpu.Monitor(gpu.Card(spec.gpu))
+    watching = monitor.watching if monitor else contextlib.nullcontext
+    neighbours = Neighbours(spec.cores)
+    reply, outputs = sampling.measure(lambda: runtime.load(model, inputs, setting), request, watching)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     telemetry = {**reply.telemetry, "peak_memory_bytes": peak, "other_cpu_share": neighbours.share()}
+    calls_per_s = telemetry.pop("steady_calls_per_s", None)
+    if monitor:
+        steady, rate = monitor.readings.get("steady", []), calls_per_s and calls_per_s * request.batch
+        telemetry |= gpu.telemetry(monitor.before, monitor.readings["samples"], steady, rate)
     payload = b"" if reply.outputs_digest == request.checked_outputs else sampling.pack(outputs)
     return dataclasses.replace(reply, telemetry=telemetry), payload
 
 
-class _Neighbours:
-    """How much of our cores' time went to other processes, or to other guests of the hypervisor."""
-
-    def __init__(self, cpus: Sequence[int]) -> None:
-        self._cpus = cpus if cores.CAN_PIN else cores.usable()
-        self._start, self._before = time.monotonic(), self._others_seconds()
-
-    def share(self) -> float:
-        available = (time.monotonic() - self._start) * len(self._cpus)
-        return round(min(1.0, max(0.0, (self._others_seconds() - self._before) / available)), 3)
-
-    def _others_seconds(self) -> float:
-        times = psutil.cpu_times(percpu=True)
-        kinds = ("user", "nice", "system", "irq", "softirq", "steal")
-        busy = sum(getattr(times[cpu], kind, 0) for cpu in self._cpus if cpu < len(times) for kind in kinds)
-        return float(busy - time.process_time())
+def explained(runtime: str, error: str) -> FaultError:
+    if re.search("out of memory|OUT_OF_MEMORY|bad_alloc|MemoryError|Failed to allocate", error):
+        return FaultError("out_of_memory", "the device ran out of memory; try a smaller --batch")
+    if missing := re.search(r"Cannot find (?:\w+ )*?function ([\w.]+)", error, re.IGNORECASE):
+        return FaultError(
+            "runtime",
+            f"an operator needs {missing[1]}, which TVM's runtime lacks; export the model without it, "
+            "or time it with --runtimes onnxruntime",
+        )
+    return FaultError("runtime", f"{runtime} could not run the model: {error}")

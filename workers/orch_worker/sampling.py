@@ -1,35 +1,52 @@
 """The measuring function: the same steps for every runtime and every kind of worker."""
 
+import contextlib
 import hashlib
 import io
 import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import numpy.typing as npt
 
-from orch_worker.protocol import RoundReply
+from orch_worker.protocol import RoundReply, RoundRequest
 
 Array = npt.NDArray[Any]
+Watcher = Callable[[str], contextlib.AbstractContextManager[Any]]
 
 SHORTEST_SAMPLE_S = 10e-6  # below this, reading the clock is a visible part of the time
 MAX_SAMPLES = 2000
 _SLOW_CALL_S = 1.0  # a call this long is its own warm-up, and one sample of it is worth a round
 _PHASE_REPEATS = 5
+FLUSH_BYTES = 128 << 20  # more than the last-level cache of the devices that we know
+_MAX_COLD_SAMPLES = 20
+_STEADY_WINDOWS = 20
+
+
+@dataclass(frozen=True)
+class Setting:
+    runtime: str
+    threads: int
+    gpu: bool  # the leased card is then device 0, and the only one
+    precision: str
+    cache: Path  # a folder that lasts for the lease
 
 
 class Loaded(Protocol):
     """A model on its device, with its weights and inputs. Each call returns once the device is idle."""
 
+    facts: dict[str, str | bool]  # stored with the run
+
     def copy_in(self) -> None: ...
     def run(self) -> None: ...
     def copy_out(self) -> list[Array]: ...
-    def time(self, number: int, repeat: int) -> Sequence[float]:
-        """`repeat` samples, each the mean seconds of `number` calls."""
+    def time(self, number: int, repeat: int, cold: bool = False) -> Sequence[float]:
+        """`repeat` samples, each the mean seconds of `number` calls. `cold` flushes caches before each."""
 
 
 def plan(call_s: float, sample_s: float) -> tuple[int, int]:
@@ -40,31 +57,46 @@ def plan(call_s: float, sample_s: float) -> tuple[int, int]:
     return number, min(MAX_SAMPLES, max(fewest, round(sample_s / (call_s * number))))
 
 
-def measure(load: Callable[[], Loaded], sample_s: float) -> tuple[RoundReply, list[Array]]:
-    """Load, run once, warm up for half of `sample_s`, sample, and then time the copies."""
-    start = time.perf_counter()
+def measure(
+    load: Callable[[], Loaded], request: RoundRequest, watching: Watcher = contextlib.nullcontext
+) -> tuple[RoundReply, list[Array]]:
+    """Load, run once, warm up for half of the sampling time, sample, and then time the copies."""
+    sample_s, start = request.sample_s, time.perf_counter()
     model = load()
     load_s = time.perf_counter() - start
-    first_s = time_calls(model.run, 1, 1)[0]
-    call_s = first_s if first_s >= _SLOW_CALL_S else _warm_up(model, first_s, sample_s / 2)
+    call_s = first_s = time_calls(model.run, 1, 1)[0]
+    if first_s >= _SLOW_CALL_S:  # which may be the first run alone, as when cuDNN searches
+        call_s = time_calls(model.run, 1, 1)[0]
+    if call_s < _SLOW_CALL_S:
+        call_s = _warm_up(model, call_s, sample_s / 2)
     number, repeat = plan(call_s, sample_s)
-    samples = model.time(number, repeat)
+    if request.cold_cache:
+        number, repeat = 1, min(repeat, _MAX_COLD_SAMPLES)
+    with watching("samples"):
+        samples = model.time(number, repeat, request.cold_cache)
     outputs = model.copy_out()  # of the last timed call, so that the check vouches for what was timed
     phases = {"load": load_s, "first_run": first_s, **_copies(model, call_s, sample_s / 4)}
-    inference_s = time.perf_counter() - start - load_s
+    telemetry: dict[str, Any] = {**model.facts, **({"cold_cache": True} if request.cold_cache else {})}
+    if request.steady_s:
+        with watching("steady"):
+            telemetry |= _steady(model, statistics.median(samples), request.steady_s)
     reply = RoundReply(
         samples_ms=[seconds * 1000 for seconds in samples],
         calls_per_sample=number,
         phases_ms={name: seconds * 1000 for name, seconds in phases.items()},
         outputs_digest=_digest(outputs),
-        telemetry={"inference_seconds": inference_s},
+        telemetry={**telemetry, "inference_seconds": time.perf_counter() - start - load_s},
     )
     return reply, outputs
 
 
-def time_calls(call: Callable[[], object], number: int, repeat: int) -> list[float]:
+def time_calls(
+    call: Callable[[], object], number: int, repeat: int, before: Callable[[], object] | None = None
+) -> list[float]:
     samples = []
     for _ in range(repeat):
+        if before:
+            before()
         start = time.perf_counter()
         for _ in range(number):
             call()
@@ -92,6 +124,17 @@ def _warm_up(model: Loaded, call_s: float, seconds: float) -> float:
         )
         if time.perf_counter() >= end:
             return call_s
+
+
+def _steady(model: Loaded, call_s: float, seconds: float) -> dict[str, Any]:
+    """The latency in each of several windows of unbroken load, and the calls a second in the later ones."""
+    latencies, rates, end = [], [], time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end:
+        number = max(1, round(seconds / _STEADY_WINDOWS / max(call_s, 1e-8)))
+        (call_s,) = model.time(number, 1)
+        latencies.append(call_s * 1000)
+        rates.append(1 / max(call_s, (time.perf_counter() - start) / (number + 1)))  # a timer may add a call
+    return {"steady_ms": latencies, "steady_calls_per_s": statistics.mean(rates[len(rates) * 3 // 5 :])}
 
 
 def _copies(model: Loaded, call_s: float, seconds: float) -> dict[str, float]:

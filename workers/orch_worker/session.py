@@ -12,10 +12,10 @@ from tvm.rpc import _ffi_api as rpc_api
 from tvm.rpc import server as stock_server
 from tvm.support.utils import tempdir
 
-from orch_worker import cores, locks, protocol
+from orch_worker import cores, cuda, locks, neighbours, protocol
 from orch_worker.cache import Cache
 from orch_worker.child import Link
-from orch_worker.protocol import FaultError, Have, Hello, Put, RoundRequest, WorkerInfo
+from orch_worker.protocol import FaultError, Have, Hello, Idle, Put, RoundRequest, WorkerInfo
 from orch_worker.rounds import Rounds
 from orch_worker.runtimes import tvm_vm  # noqa: F401  (rounds fork with it imported)
 from orch_worker.spec import WorkerSpec
@@ -23,22 +23,29 @@ from orch_worker.spec import WorkerSpec
 
 def serve(link: Link, spec: WorkerSpec, info: WorkerInfo) -> None:
     """Tells the worker ("locked", None), then ("holder", name) and ("call", seconds it may take)."""
-    lock_fds = locks.acquire(locks.core_names(spec.cores))
+    card = info.hardware.get("gpu_uuid")
+    lock_fds = locks.acquire([*locks.core_names(spec.cores), *([f"gpu-{card}"] if card else [])])
     link.tell(("locked", None))
     cores.pin(spec.cores)
     # For a stock client, whose kernels run in this very process.
     os.environ.update(TVM_NUM_THREADS=str(spec.threads), TVM_BIND_THREADS="0")
-    rounds = Rounds(spec, lock_fds)
+    os.environ["CUDA_VISIBLE_DEVICES"] = card or ""  # by UUID, as CUDA and NVML number the cards differently
     with Cache(Path(spec.cache), spec.cache_limit_bytes) as cache:
+        if card and "cuda_runtime" in info.software:
+            cuda.enable(cache)
+        rounds = Rounds(spec, lock_fds, cache.scratch)
         tempfile.tempdir = str(cache.scratch)  # which is cleared even if this process is killed
         stock_server._server_env([], tempdir())
-        tvm_ffi.register_global_func(protocol.FUNCTION, _Calls(link, info, cache, rounds).call, override=True)
+        tvm_ffi.register_global_func(
+            protocol.FUNCTION, _Calls(link, spec, info, cache, rounds).call, override=True
+        )
         rpc_api.ServerLoop(link.fds[0])
 
 
 class _Calls:
-    def __init__(self, link: Link, info: WorkerInfo, cache: Cache, rounds: Rounds) -> None:
+    def __init__(self, link: Link, spec: WorkerSpec, info: WorkerInfo, cache: Cache, rounds: Rounds) -> None:
         self._link, self._info, self._cache, self._rounds = link, info, cache, rounds
+        self._spec = spec
         self._upload = contextlib.ExitStack()
         self._file: BinaryIO | None = None
         self._digest = hashlib.sha256()
@@ -50,20 +57,22 @@ class _Calls:
                 raise FaultError("version", f"this worker does not know the request {kind}; upgrade it")
             request = protocol.build(protocol.REQUESTS[kind], fields)
             self._link.tell(("call", getattr(request, "timeout_s", 0)))
-            return self._answer(request, payload)
+            reply = self._answer(request, payload)
         except FaultError as fault:
-            return protocol.encode(fault)
+            reply = protocol.encode(fault)
         except OSError as error:
             message = f"the worker cannot write its cache ({error.strerror}); free space on {self._info.host}"
-            return protocol.encode(FaultError("worker_disk", message))
-        finally:
-            self._link.tell(("call", 0))
+            reply = protocol.encode(FaultError("worker_disk", message))
+        self._link.tell(("call", len(reply) / protocol.SLOWEST_LINK_BYTES_PER_S))
+        return reply
 
     def _answer(self, request: Any, payload: bytes) -> bytes:
         match request:
             case Hello():
                 self._link.tell(("holder", request.holder))
                 return protocol.encode(self._info)
+            case Idle():
+                return protocol.encode({"busy": neighbours.disturbance(self._spec.cores, self._spec.gpu)})
             case Have():
                 return protocol.encode({"have": self._have(request.sha256)})
             case Put():

@@ -6,10 +6,10 @@ import logging
 import time
 from dataclasses import dataclass, field
 
-from orch_worker import cores
+from orch_worker import cores, gpu
 from orch_worker.child import Child, ChildError, Link
 from orch_worker.forker import Forker
-from orch_worker.protocol import Order, Report, Wanted
+from orch_worker.protocol import FaultError, Order, Report, Wanted
 from orch_worker.spec import WorkerSpec
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,11 @@ def objection(spec: WorkerSpec) -> str | None:
             f"it wants {spec.threads} threads, and its host has {len(spec.cores)} cores; "
             "lower threads, or name hyper-threads with cores = [...]"
         )
+    try:
+        if spec.gpu is not None:
+            gpu.Card(spec.gpu)
+    except FaultError as fault:
+        return fault.message
     return None
 
 

@@ -4,7 +4,6 @@ The stock server stops for good when a session crashes, and never notices that a
 """
 
 import contextlib
-import dataclasses
 import logging
 import math
 import os
@@ -37,7 +36,7 @@ class _Worker:
     def __init__(self, link: Link, spec: WorkerSpec, mode: str) -> None:
         self._link, self._spec, self._mode = link, spec, mode
         self._sessions = Forker.inherit()  # first, while this process has one thread
-        self._info = dataclasses.replace(probe.worker_info(spec.cores, spec.threads), name=spec.name)
+        self._info = probe.worker_info(spec)
         self._door = Door(spec.listen, 0)
         self._listing = Listing(spec, self._info, self._door.port)
         self._told: tuple[str | None, float] = (None, 0.0)

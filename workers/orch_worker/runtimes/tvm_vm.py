@@ -8,12 +8,13 @@ from typing import Any
 import tvm
 from tvm.runtime.vm import VirtualMachine
 
-from orch_worker.sampling import Array
+from orch_worker.sampling import FLUSH_BYTES, Array, Setting
 
 
 class LoadedArtifact:
     def __init__(self, module: Any, device: Any, inputs: Sequence[Array]) -> None:
         self._device, self._inputs = device, inputs
+        self.facts: dict[str, str | bool] = {}
         self._vm = VirtualMachine(module, device)  # this copies the weights to the device
         self._tensors = [tvm.runtime.tensor(array, device) for array in inputs]
         # `vm["main"](x)` does not work over RPC; the stateful calls work everywhere.
@@ -31,16 +32,21 @@ class LoadedArtifact:
     def copy_out(self) -> list[Array]:
         return [tensor.numpy() for tensor in _flatten(self._vm.get_outputs("main"))]
 
-    def time(self, number: int, repeat: int) -> Sequence[float]:
-        timer = self._vm.time_evaluator("invoke_stateful", self._device, number=number, repeat=repeat)
+    def time(self, number: int, repeat: int, cold: bool = False) -> Sequence[float]:
+        flush = FLUSH_BYTES if cold else 0
+        timer = self._vm.module.time_evaluator(
+            "invoke_stateful", self._device, number, repeat, cache_flush_bytes=flush
+        )
         seconds: Sequence[float] = timer("main").results
         return seconds
 
 
-def load(model: Path, inputs: Sequence[Array], threads: int) -> LoadedArtifact:
+def load(model: Path, inputs: Sequence[Array], setting: Setting) -> LoadedArtifact:
     # Left alone, TVM takes half the cores and pins its threads from core 0, whatever affinity it inherited.
-    os.environ.update(TVM_NUM_THREADS=str(threads), TVM_BIND_THREADS="0")
-    return LoadedArtifact(tvm.runtime.load_module(str(model)), tvm.cpu(), inputs)
+    os.environ.update(TVM_NUM_THREADS=str(setting.threads), TVM_BIND_THREADS="0")
+    return LoadedArtifact(
+        tvm.runtime.load_module(str(model)), tvm.cuda() if setting.gpu else tvm.cpu(), inputs
+    )
 
 
 def _flatten(value: Any) -> Iterator[Any]:

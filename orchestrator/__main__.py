@@ -1,0 +1,15 @@
+"""The `orch` command. Ctrl-C while it is still importing ends it as quietly as it does later."""
+
+import sys
+
+
+def main() -> None:
+    try:
+        from orchestrator.cli.main import main as run
+    except KeyboardInterrupt:
+        sys.exit(130)
+    run()
+
+
+if __name__ == "__main__":
+    main()

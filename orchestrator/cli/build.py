@@ -1,0 +1,91 @@
+"""`orch build`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from orchestrator import api
+from orchestrator.cli import parsing
+from orchestrator.cli.options import Config, Json
+from orchestrator.cli.output import note, print_json, show
+from orchestrator.jobs.request import Request
+
+if TYPE_CHECKING:
+    from orchestrator.jobs.building import Built
+
+
+def build(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", autocompletion=parsing.complete_model)],
+    devices: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A,B", help="Devices, or cards such as p4.", autocompletion=parsing.complete_devices
+        ),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Copy the libraries here.")] = None,
+    batch: Annotated[list[str] | None, typer.Option(metavar="1,8,16", help="Batch sizes.")] = None,
+    shape: Annotated[list[str] | None, typer.Option(metavar="NAME=1x128", help="An input's shape.")] = None,
+    precision: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Of fp32 and fp16.")] = None,
+    schedule: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Of auto, default and stock.")
+    ] = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Build artifacts and measure nothing. A known target needs no worker."""
+    from orchestrator.cli.progress import ProgressView
+    from orchestrator.jobs.building import build_artifacts
+    from orchestrator.models import parse_shapes
+    from orchestrator.report.layout import Grid
+
+    request = Request(
+        models=tuple(models),
+        devices=parsing.words(devices),
+        batches=parsing.batches(batch),
+        shapes=parse_shapes(shape or ()),
+        precisions=parsing.words(precision or ["fp32"]),
+        schedules=parsing.words(schedule or ["auto"]),
+    ).checked()
+    with ProgressView() as progress, api.explaining_full_disk():
+        results = build_artifacts(request, out, config, progress)
+    records = [_record(built) for built in results]
+    if json:
+        print_json({"artifacts": records})
+    else:
+        show(Grid([_row(record) for record in records if not record["error"]], right=("batch", "size")))
+    for error in dict.fromkeys(built.error for built in results if built.error):
+        note(f"error: {error}")
+    raise typer.Exit(int(any(built.error for built in results)))
+
+
+def _record(built: "Built") -> dict[str, Any]:
+    from orchestrator.compiler import targets
+    from orchestrator.report.records import kernel_counts
+
+    workload, artifact = built.workload, built.artifact
+    return {
+        "model": workload.model.name,
+        "batch": workload.batch,
+        "precision": workload.precision,
+        "schedule": built.schedule,
+        "devices": built.devices,
+        "target": artifact and targets.describe(artifact.target),
+        "sha256": artifact and artifact.sha256,
+        "size_bytes": artifact and artifact.size,
+        "cached": artifact and artifact.cached,
+        "kernels": artifact and kernel_counts(artifact.kernels),
+        "file": built.file and str(built.file),
+        "error": built.error,
+    }
+
+
+def _row(record: dict[str, Any]) -> dict[str, str]:
+    from orchestrator.report import text
+
+    return {
+        **{name: str(record[name]) for name in ("model", "batch", "precision", "target")},
+        "devices": ",".join(record["devices"]),
+        "size": text.size(record["size_bytes"]),
+        "file": record["file"] or "",
+    }

@@ -1,0 +1,161 @@
+"""An NVIDIA card, as NVML sees it. NVML is not CUDA, so a process may still fork after using it."""
+
+import contextlib
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orch_worker.protocol import FaultError
+
+_READ_EVERY_S = 0.1
+# NVML's other reasons, such as being idle or a clock that an administrator set, are no loss of speed.
+_THROTTLE_REASONS = {0x4: "power_cap", 0x8: "hardware", 0x20: "thermal", 0x40: "thermal", 0x80: "power_brake"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """None: this card does not report it."""
+
+    at_s: float
+    sm_mhz: int | None
+    memory_mhz: int | None
+    temperature_c: int | None
+    power_w: float | None
+    utilization: float | None
+    used_bytes: int | None
+    throttle: int
+    processes: int | None
+
+
+def _nvml() -> Any:
+    try:
+        import pynvml
+
+        pynvml.nvmlInit()
+    except ImportError:
+        raise FaultError("no_gpu", "its host lacks nvidia-ml-py; run: orch workers up") from None
+    except Exception as error:
+        raise FaultError("no_gpu", f"its host has no working NVIDIA driver ({error}); install one") from None
+    return pynvml
+
+
+def names() -> list[str]:
+    """The name of each card, in the order of nvidia-smi. Empty where there is no driver."""
+    try:
+        return [Card(index).name for index in range(_nvml().nvmlDeviceGetCount())]
+    except FaultError:
+        return []
+
+
+class Card:
+    def __init__(self, which: int | str) -> None:
+        self._nvml = nvml = _nvml()
+        find = nvml.nvmlDeviceGetHandleByIndex if isinstance(which, int) else nvml.nvmlDeviceGetHandleByUUID
+        try:
+            self._handle = find(which)
+        except nvml.NVMLError:
+            raise FaultError(
+                "no_gpu", f"its host has no GPU {which}; choose one from nvidia-smi -L"
+            ) from None
+        self.name: str = self._ask("Name")
+        self.uuid: str = self._ask("UUID")
+        self.driver: str = nvml.nvmlSystemGetDriverVersion()
+
+    def hardware(self) -> dict[str, Any]:
+        memory, limit = self._ask("MemoryInfo"), self._ask("EnforcedPowerLimit")
+        return {
+            "gpu": self.name,
+            "gpu_uuid": self.uuid,
+            "compute_capability": "{}.{}".format(*self._ask("CudaComputeCapability")),
+            "gpu_memory_bytes": memory and memory.total,
+            "gpu_cores": self._ask("NumGpuCores"),
+            "gpu_max_clock_mhz": self._ask("MaxClockInfo", self._nvml.NVML_CLOCK_SM),
+            "gpu_power_limit_w": limit and limit / 1000,
+        }
+
+    def read(self) -> Reading:
+        power, rates, memory = (self._ask(what) for what in ("PowerUsage", "UtilizationRates", "MemoryInfo"))
+        processes = self._ask("ComputeRunningProcesses")
+        return Reading(
+            time.monotonic(),
+            self._ask("ClockInfo", self._nvml.NVML_CLOCK_SM),
+            self._ask("ClockInfo", self._nvml.NVML_CLOCK_MEM),
+            self._ask("Temperature", self._nvml.NVML_TEMPERATURE_GPU),
+            power and power / 1000,
+            rates and rates.gpu / 100,
+            memory and memory.used,
+            self._ask("CurrentClocksThrottleReasons") or 0,
+            None if processes is None else len(processes),
+        )
+
+    def _ask(self, what: str, *arguments: int) -> Any:
+        try:
+            return getattr(self._nvml, f"nvmlDeviceGet{what}")(self._handle, *arguments)
+        except self._nvml.NVMLError:
+            return None
+
+
+class Monitor:
+    """Reads a card through a round. Make it before this process first uses CUDA."""
+
+    def __init__(self, card: Card) -> None:
+        self._card, self.before = card, card.read()
+        self.readings: dict[str, list[Reading]] = {}
+
+    @contextlib.contextmanager
+    def watching(self, phase: str) -> Iterator[None]:
+        readings, over = self.readings.setdefault(phase, []), threading.Event()
+
+        def watch() -> None:
+            while not over.wait(_READ_EVERY_S):
+                readings.append(self._card.read())
+
+        thread = threading.Thread(target=watch, daemon=True)
+        thread.start()
+        try:
+            yield
+            readings.append(self._card.read())
+        finally:
+            over.set()
+            thread.join()
+
+
+def telemetry(
+    before: Reading, sampled: Sequence[Reading], steady: Sequence[Reading], inferences_per_s: float | None
+) -> dict[str, Any]:
+    """NVML averages power and utilization over up to a second, so only the end of a steady load tells them."""
+    everything, settled = [*sampled, *steady], steady[len(steady) * 3 // 5 :]
+    peak, processes = _of(max, everything, "used_bytes"), _of(max, everything, "processes")
+    power_w = _of(statistics.mean, settled, "power_w")
+    facts = {
+        "gpu_clock_mhz": _of(statistics.median, sampled, "sm_mhz"),
+        "gpu_memory_clock_mhz": _of(statistics.median, sampled, "memory_mhz"),
+        "gpu_temperature_c": _of(max, everything, "temperature_c"),
+        "gpu_peak_memory_bytes": None if peak is None else max(0, peak - (before.used_bytes or 0)),
+        "throttle_reasons": _reasons(sampled),
+        # Counted, not named: in a container NVML's process ids are not ours.
+        "other_gpu_processes": None if processes is None else max(before.processes or 0, processes - 1),
+        "gpu_utilization": _of(statistics.mean, settled, "utilization"),
+        "power_w": power_w,
+    }
+    if steady:
+        facts["steady_throttle_reasons"] = _reasons(steady)
+        facts["steady_gpu_clock_mhz"] = _of(statistics.median, settled, "sm_mhz")
+    if power_w and inferences_per_s:
+        facts["energy_per_inference_j"] = power_w / inferences_per_s
+        facts["inferences_per_second_per_watt"] = inferences_per_s / power_w
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def _of(summary: Callable[[list[Any]], Any], readings: Sequence[Reading], field: str) -> Any:
+    values = [getattr(each, field) for each in readings if getattr(each, field) is not None]
+    return summary(values) if values else None
+
+
+def _reasons(readings: Sequence[Reading]) -> list[str]:
+    return sorted(
+        {name for each in readings for bit, name in _THROTTLE_REASONS.items() if each.throttle & bit}
+    )

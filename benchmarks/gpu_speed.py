@@ -21,10 +21,12 @@ from onnx import TensorProto, helper, numpy_helper
 import orchestrator
 from orchestrator.home import home
 
+BESIDE = {"runtimes": ["tvm", "torch", "torch-eager"], "schedule": ["default", "stock"]}
 CASES = {
-    "resnet50": {"batch": [1, 16], "precision": ["fp32", "fp16"]},
-    "mobilenet_v2": {},
-    "bert": {},
+    "resnet50": {"models": "resnet50", "batch": [1, 16], **BESIDE},
+    "fp16": {"models": "resnet50", "batch": [1, 16], "precision": "fp16"},
+    "mobilenet_v2": {"models": "mobilenet_v2"},
+    "bert": {"models": "bert"},
     "transposed": {},
 }
 GOALS = {
@@ -108,15 +110,10 @@ def main() -> int:
     )
     with tempfile.TemporaryDirectory() as folder:
         for case in arguments.cases:
-            runs = orchestrator.submit(
-                transposed_convolution(Path(folder, "transposed.onnx")) if case == "transposed" else case,
-                devices="gpu",
-                runtimes=["tvm", "torch", "torch-eager"],
-                schedule=["default", "stock"],
-                max_time=arguments.max_time,
-                tags={"benchmark": "gpu_speed"},
-                **CASES[case],
-            )
+            flags = {"runtimes": ["tvm", "torch"], "schedule": "default", **CASES[case]}
+            flags.setdefault("models", transposed_convolution(Path(folder, "transposed.onnx")))
+            tags = {"benchmark": "gpu_speed"}
+            runs = orchestrator.submit(devices="gpu", max_time=arguments.max_time, tags=tags, **flags)
             met &= report(runs)
             for run in runs if case == "resnet50" else ():
                 if (run.cell.schedule, run.cell.workload.precision, run.outcome.status) == (

@@ -88,17 +88,15 @@ def plan_for(connection: ssh.Connection, members: Sequence[Member]) -> provision
     facts = provision.probe(
         connection, next((each.config.python for each in members if each.config.python), None)
     )
-    for member in members:
-        if member.config.gpu is not None and not any(
-            member.config.gpu in (card.index, card.uuid) for card in facts.cards
-        ):
+    for member in (member for member in members if member.config.gpu is not None):
+        host, wanted = member.config.ssh, member.config.gpu
+        card = next((card for card in facts.cards if wanted in (card.index, card.uuid)), None)
+        if card is None:
             cards = ", ".join(f"{card.index}: {card.name}" for card in facts.cards)
-            fix = (
-                f"it has {cards}"
-                if cards
-                else "nvidia-smi shows none there; install the driver, or drop --gpu"
-            )
-            raise InputError(f"{member.config.ssh} has no GPU {member.config.gpu}; {fix}")
+            fix = f"it has {cards}" if cards else "nvidia-smi shows none; install the driver, or drop --gpu"
+            raise InputError(f"{host} has no GPU {wanted}; {fix}")
+        if why := provision.why_gpu_unusable(facts, card):
+            raise InputError(f"{host} {why}")
     runtimes = dict.fromkeys(["tvm", *(runtime for member in members for runtime in member.config.runtimes)])
     return provision.plan(connection, facts, list(runtimes))
 

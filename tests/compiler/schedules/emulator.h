@@ -8,7 +8,7 @@
 #define __global__
 #define __shared__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __align__(bytes)
 #define __threadfence()
 #define __int_as_float(bits) __builtin_bit_cast(float, bits)

@@ -63,10 +63,14 @@ def kernel(
     threads: int,
     *,
     shared: int = 0,
+    resident: int = 0,
     weights: Access | None = None,
     before: str = "",
 ) -> PrimFunc:
-    """`body` sees the pointers input0…, weights, operand0… and out. `before` goes at file scope."""
+    """`body` sees the pointers input0…, weights, operand0… and out. `before` goes at file scope.
+
+    `resident`, if given, is the number of blocks that must fit a multiprocessor's registers.
+    """
     buffers = {f"input{i}": access for i, access in enumerate(spec.inputs)}
     buffers |= {"weights": weights} if weights else {}
     buffers |= {f"operand{i}": access for i, access in enumerate(spec.operands)} | {"out": spec.out}
@@ -76,7 +80,8 @@ def kernel(
         f"{'' if name == 'out' else 'const '}{_TYPES[access.dtype]}* __restrict__ {name}"
         for name, access in buffers.items()
     )
-    head = f'extern "C" __global__ void __launch_bounds__({threads}) {SELF}({pointers})'
+    bounds = f"{threads}, {resident}" if resident else threads
+    head = f'extern "C" __global__ void __launch_bounds__({bounds}) {SELF}({pointers})'
     source = f"{before}\n{head} {{{body}\n}}\n"
     digest = hashlib.sha256(f"{blocks} {source}".encode()).hexdigest()[:12]
     name = f"{type(spec.core).__name__.lower()}_{digest}"

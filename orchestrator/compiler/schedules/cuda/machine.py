@@ -43,6 +43,11 @@ class Machine:
         return self.half and self.capability >= 70
 
     @property
+    def pool(self) -> int:
+        """Bytes of shared memory for all the blocks on a multiprocessor."""
+        return max(self.shared + 1024, 96 * 1024 if self.capability == 61 else 64 * 1024)
+
+    @property
     def resident(self) -> int:
         """About as many threads as keep the card busy."""
         return self.processors * 1024

@@ -80,7 +80,10 @@ def emit(spec: Spec, problem: Problem, t: Tiling, sides: Sides, matrices: int) -
     [=](unsigned y, unsigned x) {{ return {wanted}; }},
     [=](Floats<T::OUT_LANES> value, unsigned y, unsigned x) {{
       unsigned m = m0 + y, n = n0 + x; {sides.finish} }});"""
-    return kernel(spec, body, tiles * t.splits, t.threads, shared=t.shared, weights=weights, before=before)
+    blocks, resident = tiles * t.splits, t.resident(problem)
+    return kernel(
+        spec, body, blocks, t.threads, shared=t.shared, resident=resident, weights=weights, before=before
+    )
 
 
 def inside(index: str, extent: int, tile: int) -> str:

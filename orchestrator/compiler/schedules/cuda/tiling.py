@@ -2,12 +2,13 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orchestrator.compiler.schedules.cuda.machine import PORTABLE_SHARED, Machine, ceil_div
+from orchestrator.compiler.schedules.cuda.machine import MAX_THREADS, PORTABLE_SHARED, Machine, ceil_div
 
-_MAX_THREADS = 512  # more would leave a thread too few registers for its sums
+_REGISTERS = 65536  # of a multiprocessor
 _MAX_HELD = 64  # registers in which a thread holds the next step
 
 
@@ -61,6 +62,44 @@ class Tiling:
         left, right = self.rows * self.depth // problem.left_lanes, self.columns * self.depth
         return ceil_div(left, self.threads), ceil_div(right // problem.right_lanes, self.threads)
 
+    def held(self, problem: Problem) -> int:
+        """Registers for the next step, and for where it lies."""
+        left, right = self.loads(problem)
+        return left * (min(problem.left_lanes, 4) + 1) + right * min(problem.right_lanes, 4)
+
+    def resident(self, problem: Problem) -> int:
+        """The blocks that a multiprocessor has registers for. The compiler is held to it."""
+        sums, edges = self.part_rows * self.part_columns, self.part_rows + self.part_columns
+        need = sums // 32 + edges // 2 if self.tensor_cores else sums + 3 * edges
+        need += 36 + self.held(problem) // (2 if self.stages > 2 else 1)
+        warps = _REGISTERS // 4 // (32 * 8 * ceil_div(need, 8))  # in each quarter of the multiprocessor
+        return min(warps * 4 * 32, MAX_THREADS) // self.threads
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Cycles of a multiprocessor."""
+
+    product: float  # for each multiplication
+    fragment: float  # for each element read from shared memory
+    load: float  # for each load from global memory
+    idle: float  # warps that it takes to reach half the peak rate
+    byte: float  # for each byte loaded
+    result: float  # for each element of a tile
+    slice: float  # the same, for each slice
+    step: float  # the wait for a step's loads
+    barrier: float  # more, with a single stage
+    own_load: float  # more, for each of a thread's loads
+    start: float  # the wait at a block's start and end
+    own_result: float  # more, for each of a thread's results
+    join: float  # for splitting at all
+    partial: float  # for each element that the last block adds
+    spilled: float  # for each element that a block leaves for it
+    overlap: float  # work and waits add up at 1, and hide each other more as it grows
+
+
+_THREAD_COSTS = Costs(0.008, 0.012, 0.08, 2, 0.02, 0.09, 0.03, 600, 60, 20, 1500, 10, 2500, 0.08, 0.1, 2)
+_WARP_COSTS = Costs(0.0004, 0.012, 0.08, 2, 0.025, 0.09, 0.03, 600, 60, 20, 1500, 10, 2500, 0.08, 0.1, 2)
 
 # (rows, columns, part_rows, part_columns)
 _THREAD_TILES = (
@@ -92,9 +131,9 @@ def candidates(problem: Problem, machine: Machine) -> Iterator[Tiling]:
             continue
         for splits in (1, 2, 3, 4, 6, 8, 12, 16):
             tiling = Tiling(rows, columns, depth, part[0], part[1], cut, splits, stage, tensor, machine.half)
-            left, right = tiling.loads(problem)
-            held = left * max(min(problem.left_lanes, 4), 2) + right * min(problem.right_lanes, 4)
-            if not 64 <= tiling.threads <= _MAX_THREADS or tiling.shared > room or held > _MAX_HELD:
+            if tiling.threads < 64 or tiling.shared > room:
+                break
+            if tiling.held(problem) > _MAX_HELD or not tiling.resident(problem):
                 break
             if splits > 1 and tiling.tiles(problem) * splits > 8 * machine.processors:
                 break
@@ -107,18 +146,17 @@ def choose(problem: Problem, machine: Machine) -> Tiling:
     return min(candidates(problem, machine), key=lambda tiling: cycles(problem, tiling, machine))
 
 
-def cycles(problem: Problem, tiling: Tiling, machine: Machine) -> float:
-    """An estimate of the kernel's time."""
-    t, steps = tiling, tiling.steps(problem)
+def cycles(problem: Problem, t: Tiling, machine: Machine, costs: Costs | None = None) -> float:
+    """An estimate of the kernel's time: the work of the busiest multiprocessor, against its waits."""
+    c, steps = costs or (_WARP_COSTS if t.tensor_cores else _THREAD_COSTS), t.steps(problem)
     blocks = ceil_div(t.tiles(problem) * t.splits, machine.processors)
-    sums = t.part_rows * t.part_columns // (32 if t.tensor_cores else 1)
-    resident = max(1, min(blocks, 65536 // (t.threads * (2 * sums + 40)), machine.shared // t.shared))
-    volume = t.rows * t.columns * t.depth
-    reads = 1 / t.part_rows + 1 / t.part_columns
-    work = volume * (1 / 2500 + reads / 64) if t.tensor_cores else volume / 128 * (1 + 1.5 * reads)
-    work += sum(t.loads(problem)) * t.threads / 128 * 10
-    work /= min(1, resident * t.threads / 256) ** 0.7
-    traffic = (t.rows + t.columns) * t.depth * (2 if t.half else 4) / 40
-    busy = blocks * (steps * max(work, traffic) + t.rows * t.columns * (t.slices + 3) / 32)
-    waits = ceil_div(blocks, resident) * (steps * (600 if t.stages < 3 else 600 / t.stages) + 1500)
-    return (busy**2 + waits**2) ** 0.5 + (t.splits > 1) * (2500 + t.splits * t.rows * t.columns / 12)
+    resident = min(blocks, t.resident(problem), max(machine.pool // (t.shared + 1024), 1))
+    area, loads = t.rows * t.columns, sum(t.loads(problem))
+    issue = area * t.depth * (c.product + c.fragment * (1 / t.part_rows + 1 / t.part_columns))
+    issue = (issue + c.load * loads * t.threads) * (1 + c.idle * 32 / (resident * t.threads))
+    traffic = c.byte * (t.rows + t.columns) * t.depth * (2 if t.half else 4)
+    busy = blocks * (steps * math.hypot(issue, traffic) + area * (c.result + c.slice * t.slices))
+    step = c.step / max(t.stages - 1, 1) + c.barrier * (t.stages == 1) + c.own_load * loads
+    waits = blocks / resident * (steps * step + c.start + c.own_result * area / t.threads)
+    joining = (t.splits > 1) * (c.join + area * (c.partial * t.splits + c.spilled * blocks))
+    return float((busy**c.overlap + waits**c.overlap) ** (1 / c.overlap) + joining)

@@ -55,9 +55,11 @@ def insert_all(connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) 
         connection.execute(table.insert(), rows)
 
 
-def intern(connection: sa.Connection, table: sa.Table, row: Row) -> str:
-    """Store a row that is named by its content, unless it is there. Returns its digest."""
+def intern(connection: sa.Connection, table: sa.Table, row: Row, known: Collection[str] = ()) -> str:
+    """Store a row that is named by its content, unless it is there or `known` to be. Returns its digest."""
     digest = hashlib.sha256(json.dumps(plain(row), sort_keys=True).encode()).hexdigest()[:32]
+    if digest in known:
+        return digest
     dialect = importlib.import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
     connection.execute(dialect.insert(table).on_conflict_do_nothing(), {**row, "digest": digest})
     return digest
@@ -123,7 +125,7 @@ def latest_per_cell(connection: sa.Connection, model: str, status: str) -> Itera
 
 
 def repeats(connection: sa.Connection, repeat_key: str, limit: int) -> Sequence[Row]:
-    statement = sa.select(runs.c.job_id, runs.c.median_ms).where(runs.c.repeat_key == repeat_key)
+    statement = sa.select(runs.c.created_at, runs.c.median_ms).where(runs.c.repeat_key == repeat_key)
     return connection.execute(statement.order_by(*_NEWEST_FIRST).limit(limit)).mappings().all()
 
 

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import build, devices, history, jobs, models, submit, tracker, workers
+from orch_db.passwords import hide_passwords
+from orchestrator.cli import build, data, devices, gate, history, jobs, models, report, submit, tracker, workers
 from orchestrator.cli.output import note
 from orchestrator.errors import OrchError
 
@@ -30,12 +31,21 @@ for command in (
     history.history,
     history.show,
     history.compare,
+    gate.gate,
+    report.report,
     models.models,
     devices.devices,
     devices.doctor,
     tracker.join,
+    data.export,
+    data.sql,
+    data.tag,
+    data.delete,
+    data.rerun,
 ):
     app.command()(command)
+app.command("import")(data.import_)
+app.add_typer(data.db_app, name="db")
 app.add_typer(workers.app, name="workers")
 app.add_typer(tracker.app, name="tracker")
 
@@ -76,7 +86,8 @@ def main() -> None:
         if debug:
             raise
         message, status = _explain(error)
-        note(f"error: {' '.join(message.splitlines())}")
+        words = " ".join(message.splitlines()).split(" ")  # one may be a URL, typed in the wrong place
+        note(f"error: {' '.join(map(hide_passwords, words))}")
     sys.exit(status)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from orchestrator import stats
-from orchestrator.history.facts import Difference, differences, place, work
+from orchestrator.history.facts import Difference, differences, series_of
 from orchestrator.history.pairing import median_ms, rankable
 from orchestrator.values import Run
 
@@ -27,8 +27,7 @@ def series(runs: Iterable[Run]) -> list[list[Run]]:
     """The `ok` runs of each cell, oldest first. A series follows the model's name through a new graph."""
     cells: dict[object, list[Run]] = {}
     for run in sorted(filter(rankable, runs), key=lambda run: (run.created_at, run.id)):
-        _graph, *sizes = work(run)
-        cells.setdefault((run.cell.workload.model.name, *sizes, place(run)), []).append(run)
+        cells.setdefault(series_of(run), []).append(run)
     return list(cells.values())
 
 

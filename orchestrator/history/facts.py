@@ -5,6 +5,8 @@ from typing import Any
 
 from orchestrator.values import Run, RunWarning, Workload
 
+Place = tuple[str, str, str | None]  # a device, a runtime and a schedule
+
 DISTURBANCES = ("throttled", "gpu_shared", "busy_host")  # warnings which say that a time is too high
 
 _WORK = ("graph", "batch", "precision", "inputs", "cold cache")
@@ -23,8 +25,19 @@ def work(run: Run) -> tuple[object, ...]:
     return workload.model.graph_hash, workload.batch, workload.precision, _inputs(workload), is_cold(run)
 
 
-def place(run: Run) -> tuple[str, str, str | None]:
+def place(run: Run) -> Place:
     return run.cell.device, run.cell.runtime, run.cell.schedule
+
+
+def cell_of(run: Run) -> tuple[object, ...]:
+    """Equal where a later run supersedes an earlier one."""
+    return run.cell.workload.model.name, work(run), place(run)
+
+
+def series_of(run: Run) -> tuple[object, ...]:
+    """Like `cell_of`, but it follows a model's name through a change of graph."""
+    _graph, *sizes = work(run)
+    return run.cell.workload.model.name, *sizes, place(run)
 
 
 def is_cold(run: Run) -> bool:

@@ -1,5 +1,6 @@
 """Which runs may be compared, and what comparing them shows. Nothing here reads the database."""
 
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -45,7 +46,8 @@ def pair(a: Run, b: Run, repeats: Repeats = no_repeats) -> Pair:
     """B against A. It is a NoAnswerError unless both are `ok`."""
     medians_a, medians_b = measured(a).round_medians_ms, measured(b).round_medians_ms
     interleaved = _interleaved(a, b)
-    ratio = stats.ratio(medians_a, medians_b, None if interleaved else stats.job_allowance(repeats(a, b)))
+    allowance = None if interleaved else stats.job_allowance(repeats(a, b), (medians_a, medians_b))
+    ratio = stats.ratio(medians_a, medians_b, allowance)
     comparison = Comparison(ratio.ratio, ratio.ci_low, ratio.ci_high, ratio.verdict)
     return Pair(a, b, comparison, interleaved, differences(a, b), _warnings(a, b))
 
@@ -63,6 +65,15 @@ def rank(runs: Iterable[Run], repeats: Repeats = no_repeats) -> list[Ranking]:
     return rankings
 
 
+def overall(comparisons: Sequence[Comparison]) -> Comparison:
+    """The geometric mean. Its interval is no narrower than theirs, since a job's runs may all err alike."""
+    ratio, low, high = (
+        statistics.geometric_mean(column) if len(column) > 1 else column[0]
+        for column in zip(*((each.ratio, each.ci_low, each.ci_high) for each in comparisons), strict=True)
+    )
+    return Comparison(ratio, low, high, stats.verdict(low, high))
+
+
 def rankable(run: Run) -> bool:
     measurement = run.outcome.measurement
     return run.outcome.status == "ok" and measurement is not None and len(measurement.round_medians_ms) > 1
@@ -71,9 +82,21 @@ def rankable(run: Run) -> bool:
 def measured(run: Run) -> Measurement:
     if run.outcome.measurement and rankable(run):
         return run.outcome.measurement
+    raise NoAnswerError(f"run {run.id} {untimed(run)}, so it has no time to compare; see: orch show {run.id}")
+
+
+def untimed(run: Run) -> str:
+    """Why a run cannot be ranked."""
     state = {"ok": "has too few rounds", "wrong": "gave wrong outputs", "failed": "failed"}
-    why = state.get(run.outcome.status, f"is {run.outcome.status}")
-    raise NoAnswerError(f"run {run.id} {why}, so it has no time to compare; see: orch show {run.id}")
+    return state.get(run.outcome.status, f"is {run.outcome.status}")
+
+
+def own_warnings(run: Run) -> list[RunWarning]:
+    found = [RunWarning(each.code, f"run {run.id}: {each.message}") for each in run.outcome.warnings]
+    if run.outcome.check.status == "skipped" and all(each.code != "unchecked" for each in found):
+        message = f"run {run.id}: its outputs were not checked ({run.outcome.check.reason})"
+        found.append(RunWarning("unchecked", message))
+    return found
 
 
 def median_ms(run: Run) -> float:
@@ -97,11 +120,6 @@ def _warnings(a: Run, b: Run) -> tuple[RunWarning, ...]:
             "ratio does not compare like with like; for runs that do, use: orch compare MODEL"
         )
         found.append(RunWarning("different_workloads", message))
-    found += unfairness(a, b)
-    for run in (a,) if a == b else (a, b):
-        own = [RunWarning(each.code, f"run {run.id}: {each.message}") for each in run.outcome.warnings]
-        if run.outcome.check.status == "skipped" and all(each.code != "unchecked" for each in own):
-            message = f"run {run.id}: its outputs were not checked ({run.outcome.check.reason})"
-            found.append(RunWarning("unchecked", message))
-        found += own
-    return tuple(found)
+    if (a.ended_at, a.cell, measured(a)) == (b.ended_at, b.cell, measured(b)):
+        found.append(RunWarning("same_run", f"run {b.id} is compared with itself; name another run or job"))
+    return tuple(dict.fromkeys([*found, *unfairness(a, b), *own_warnings(a), *own_warnings(b)]))

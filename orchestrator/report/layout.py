@@ -6,14 +6,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
-from rich.console import Console, ConsoleOptions
+from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
 from rich.style import Style
 
 from orchestrator.report.text import visible
 
 _BOLD = Style(bold=True)
-_STATUS_STYLES = {"wrong": Style(color="red"), "failed": Style(color="red"), "cancelled": Style(dim=True)}
+_RED = Style(color="red")
+_STATUS_STYLES = {"wrong": _RED, "failed": _RED, "regression": _RED, "cancelled": Style(dim=True)}
 _CONTINUED = "    "
 
 
@@ -25,7 +26,8 @@ class Line:
     bold: bool = False
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
-        for line in _wrap(self.text, options.max_width, "", "  "):
+        indent = " " * (len(self.text) - len(self.text.lstrip(" ")))
+        for line in _wrap(self.text.lstrip(" "), options.max_width, indent, indent + "  "):
             yield Segment(line, _BOLD if self.bold else None)
             yield Segment.line()
 
@@ -45,6 +47,17 @@ class Fields:
 
 
 @dataclass(frozen=True)
+class Picture:
+    """Something drawn in block characters, which is left out where they cannot be shown."""
+
+    content: RenderableType
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
+        if _can_draw(console):
+            yield self.content
+
+
+@dataclass(frozen=True)
 class Grid:
     """A table without rules. Each row maps a column's heading to its text.
 
@@ -57,6 +70,7 @@ class Grid:
     optional: Sequence[str] = ()
     headings: bool = True
     indent: str = ""
+    picture: str | None = None  # a column in block characters, shown only where it can be and there is room
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
         rows = [{name: visible(text) for name, text in row.items()} for row in self.rows]
@@ -65,6 +79,8 @@ class Grid:
             rows.insert(0, {name: name for name in names})
         widths = {name: max(cell_len(row[name]) for row in rows) for name in names}
         room = options.max_width - len(self.indent)
+        if self.picture in widths and (not _can_draw(console) or _span(widths.values(), 2) > room):
+            del widths[self.picture]
         for name in reversed(self.optional):
             if _span(widths.values(), 2) > room:
                 widths.pop(name, None)
@@ -72,7 +88,7 @@ class Grid:
         folds = console.is_terminal or "COLUMNS" in os.environ
         bands = _bands(widths, room) if folds else [list(widths)]
         for position, row in enumerate(rows):
-            alarm = _STATUS_STYLES.get(row.get("status") or row.get("median ms", ""))
+            alarm = _STATUS_STYLES.get(row.get("status") or row.get("result") or row.get("median ms", ""))
             for band in bands:
                 cells = (self._padded(name, row[name], widths[name]) for name in band)
                 line = self.indent + ("" if band is bands[0] else _CONTINUED) + (" " * gap).join(cells)
@@ -82,6 +98,10 @@ class Grid:
     def _padded(self, name: str, text: str, width: int) -> str:
         padding = " " * (width - cell_len(text))
         return padding + text if name in self.right else text + padding
+
+
+def _can_draw(console: Console) -> bool:
+    return console.is_terminal and not console.is_dumb_terminal and console.encoding.startswith("utf")
 
 
 def _span(widths: Collection[int], gap: int) -> int:

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import Any, get_args
 
 from orch_db.plain import plain
-from orchestrator.history.latest import Standings
 from orchestrator.history.pairing import Pair
 from orchestrator.values import Artifact, Kernel, Measurement, Origin, Run
 
@@ -86,14 +85,6 @@ def pair_record(pair: Pair) -> dict[str, Any]:
         "warnings": [asdict(warning) for warning in pair.warnings],
     }
     return dict(plain(record))
-
-
-def standings_record(standings: Standings) -> dict[str, Any]:
-    return {
-        "runs": [run_record(run) for each in standings.rankings for run in each.runs],
-        "comparisons": [pair_record(pair) for each in standings.rankings for pair in each.pairs],
-        "warnings": [asdict(warning) for warning in standings.warnings],
-    }
 
 
 def kernel_counts(kernels: Iterable[Kernel]) -> dict[str, int]:

@@ -4,12 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 
-from orchestrator.history.pairing import Pair, Ranking, rank
-from orchestrator.report import text
+from orchestrator.history.comparing import Db, rank_job
+from orchestrator.history.facts import is_cold, unequal_work
+from orchestrator.history.pairing import Pair, Ranking, median_ms
+from orchestrator.report import labels, text
 from orchestrator.report.device import device_remarks
 from orchestrator.report.layout import Fields, Grid, Line
 from orchestrator.report.records import kernel_counts, throughput
-from orchestrator.values import Run, Workload
+from orchestrator.report.spark import bar
+from orchestrator.values import Run
+
+BAR_WIDTH = 8
 
 _NUMBERS = ("run", "job", "batch", "median ms", "95% interval", "items/s")
 _VERDICTS = {
@@ -20,14 +25,14 @@ _VERDICTS = {
 }
 
 
-def job_summary(runs: Sequence[Run]) -> RenderableType:
+def job_summary(runs: Sequence[Run], db: Db = None) -> RenderableType:
     """For each workload, its runs from the fastest down, and each one's ratio to the fastest."""
-    return rankings_summary(rank(runs))
+    return rankings_summary(rank_job(runs, db))
 
 
 def rankings_summary(rankings: Sequence[Ranking], *, dated: bool = False) -> RenderableType:
     parts: list[RenderableType] = []
-    titles = [_title(ranking.runs[0].cell.workload) for ranking in rankings]
+    titles = [_title(ranking.runs[0]) for ranking in rankings]
     for ranking, title in zip(rankings, titles, strict=True):
         if titles.count(title) > 1:  # one name has been given to several graphs
             title += f", graph {text.fact('graph', ranking.runs[0].cell.workload.model.graph_hash)}"
@@ -51,6 +56,7 @@ def history_table(runs: Sequence[Run]) -> RenderableType:
                 "model": run.cell.workload.model.name,
                 "batch": str(run.cell.workload.batch),
                 "precision": run.cell.workload.precision if precisions != {"fp32"} else "",
+                "cache": "cold" if is_cold(run) else "",
                 "device": run.cell.device,
                 "runtime": _runtime(run, scheduled),
                 "status": run.outcome.status,
@@ -73,28 +79,41 @@ def pair_summary(pair: Pair) -> RenderableType:
         Grid(rows, right=_NUMBERS, optional=("items/s", "check", "kernels")),
         Line(),
     ]
-    if any(warning.code == "different_workloads" for warning in pair.warnings):
-        parts.append(Line("DIFFERENT WORKLOADS: the two runs did not do the same work.", bold=True))
+    parts += cautions([pair])
     verdict = f"Run {b.id} {_VERDICTS[pair.comparison.verdict]} run {a.id}"
     parts.append(Line(f"{verdict}: {text.ratio(pair.comparison)} its latency.", bold=True))
     if not pair.interleaved:
         parts.append(Line("They were measured apart, so the interval allows for variation between jobs."))
-    changes = {
-        each.what: f"{text.fact(each.what, each.a)} -> {text.fact(each.what, each.b)}"
-        for each in pair.differences
-    }
+    changes = labels.changed(pair.differences)
     heading = "What differs, from A to B" if changes else "Nothing that orch records differs between them."
     return Group(*parts, Line(), Line(heading), Fields(changes))
 
 
-def _title(workload: Workload) -> str:
+def cautions(pairs: Sequence[Pair]) -> list[RenderableType]:
+    """What must be read with the ratios, even when standard error is not."""
+    warnings = dict.fromkeys(warning for pair in pairs for warning in pair.warnings)
+    lines = [f"UNFAIR: {each.message.partition('; ')[0]}." for each in warnings if each.code == "unfair"]
+    lines += [
+        f"DIFFERENT WORKLOADS: runs {pair.a.id} and {pair.b.id} differ in {', '.join(unequal)}."
+        for pair in pairs
+        if (unequal := unequal_work(pair.a, pair.b))
+    ]
+    return [Line(line, bold=True) for line in lines]
+
+
+def _title(run: Run) -> str:
+    workload = run.cell.workload
     shapes = ", ".join(map(text.shape, workload.inputs)) or "none"
-    return f"{workload.model.name}, batch {workload.batch}, {workload.precision}, input {shapes}"
+    cache = ", cold cache" if is_cold(run) else ""
+    return f"{workload.model.name}, batch {workload.batch}, {workload.precision}, input {shapes}{cache}"
 
 
 def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
     runs, scheduled = ranking.runs, _unusual_schedule(ranking.runs)
-    yield Grid([_result(run, scheduled) for run in runs], right=_NUMBERS)
+    rows = [_result(run, scheduled) | {"": ""} for run in runs]
+    for row, run in zip(rows, ranking.ranked if ranking.pairs else (), strict=False):
+        row[""] = bar(median_ms(run), median_ms(ranking.ranked[-1]), BAR_WIDTH)
+    yield Grid(rows, right=_NUMBERS, picture="")
     for run in ranking.ranked:
         if remarks := device_remarks(run):
             yield Line(f"Run {run.id}: {', '.join(remarks)}.")
@@ -113,6 +132,7 @@ def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
             for pair in ranking.pairs
         ]
         yield Grid(ratios, headings=False, indent="  ")
+        yield from cautions(ranking.pairs)
     if ranking.unranked:
         yield Line()
     for run in ranking.unranked:

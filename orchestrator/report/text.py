@@ -29,11 +29,19 @@ def interval(latency: Latency) -> str:
 
 def ratio(comparison: Comparison) -> str:
     """Such as `1.25x (1.21-1.30)`."""
-    decimals = max(2, 1 - math.floor(math.log10(comparison.ratio)))
+    decimals = _ratio_decimals(comparison.ratio)
     value, low, high = (
         f"{x:.{decimals}f}" for x in (comparison.ratio, comparison.ci_low, comparison.ci_high)
     )
     return f"{value}x ({low}-{high})"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.{_ratio_decimals(ratio)}f}x"
+
+
+def _ratio_decimals(ratio: float) -> int:
+    return max(2, 1 - math.floor(math.log10(ratio)))
 
 
 def size(count: float) -> str:

@@ -1,6 +1,7 @@
 """Pure functions on samples. docs/statistics.md explains the method."""
 
 from .interval import MIN_ROUNDS, PRECISION, Interval, median_interval, stop_reason
+from .many import slowdowns
 from .ratio import Allowance, Ratio, job_allowance, ratio, verdict
 from .steps import change_points
 from .summary import Summary, describe, round_medians
@@ -20,6 +21,7 @@ __all__ = [
     "median_interval",
     "ratio",
     "round_medians",
+    "slowdowns",
     "stop_reason",
     "verdict",
     "warming",

@@ -1,5 +1,6 @@
 """One run's latency over another's, with an interval and a verdict. The work is done on logarithms."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Iterable, Sequence
@@ -17,6 +18,8 @@ SAME_WITHIN = 0.05
 # as much as three observed repeats.
 _PRIOR_DEVIATION = 0.025
 _PRIOR_WEIGHT = 3
+# A machine that is restless from round to round is so from job to job, by about this share as much.
+_SHARE_OF_ROUND_SPREAD = 0.75
 # Disturbed jobs give a long tail. With an exponential one, a variance is as uncertain as it would be from a
 # quarter as many normal values.
 _REPEAT_FREEDOM = 0.25
@@ -40,19 +43,23 @@ class Allowance:
     freedom: float
 
 
-def job_allowance(repeats: Iterable[Sequence[float]] = ()) -> Allowance:
-    """How much a run's median varies from job to job: the prior, pooled with history.
+def job_allowance(
+    repeats: Iterable[Sequence[float]] = (), rounds: Iterable[Sequence[float]] = ()
+) -> Allowance:
+    """How much a run's median varies from job to job: a guess, pooled with history.
 
-    Each of `repeats` holds the medians, one per job, of one artifact on one worker.
+    Each of `repeats` holds the medians, one per job, of one artifact on one worker. Each of `rounds` holds
+    the rounds' medians of a run being compared, whose spread may raise the guess.
     """
-    squares, freedom = 0.0, 0
-    for medians in repeats:
-        if len(medians) > 1:
-            squares += statistics.variance(map(math.log, checked(medians))) * (len(medians) - 1)
-            freedom += len(medians) - 1
-    pooled = (squares + _PRIOR_WEIGHT * _PRIOR_DEVIATION**2) / (freedom + _PRIOR_WEIGHT)
-    # The prior guards against a history that is quiet by luck. It must not talk down a noisy one.
-    return Allowance(max(pooled, squares / max(freedom, 1)), _PRIOR_WEIGHT + _REPEAT_FREEDOM * freedom)
+    series = [[math.log(time) for time in checked(medians)] for medians in repeats if len(medians) > 1]
+    squares = sum(statistics.variance(logs) * (len(logs) - 1) for logs in series)
+    freedom = sum(len(logs) - 1 for logs in series)
+    restless = [(_SHARE_OF_ROUND_SPREAD * _spread(medians)) ** 2 for medians in rounds if len(medians) > 1]
+    guess = max(_PRIOR_DEVIATION**2, statistics.fmean(restless or [0]))
+    pooled = (squares + _PRIOR_WEIGHT * guess) / (freedom + _PRIOR_WEIGHT)
+    # The guess guards against a history that is quiet by luck. It must not talk down a noisy one.
+    variance = max(pooled, squares / max(freedom, 1), _variance_by_gaps(series))
+    return Allowance(variance, _PRIOR_WEIGHT + _REPEAT_FREEDOM * freedom)
 
 
 def ratio(
@@ -88,6 +95,21 @@ def verdict(low: float, high: float) -> Verdict:
     if low >= 1 / (1 + SAME_WITHIN) and high <= 1 + SAME_WITHIN:
         return "same"
     return "inconclusive"
+
+
+def _spread(times: Sequence[float]) -> float:
+    """A deviation of the log times from their quartiles, which one disturbed round does not move."""
+    low, _, high = statistics.quantiles(map(math.log, checked(times)), method="inclusive")
+    return (high - low) / 1.349
+
+
+def _variance_by_gaps(series: Iterable[Sequence[float]]) -> float:
+    """The variance whose interval spans 95% of the gaps seen between two jobs.
+
+    A shared host is often steady but for spells of a much lower speed, which a plain variance understates.
+    """
+    gaps = sorted(abs(a - b) for logs in series for a, b in itertools.combinations(logs, 2))
+    return (gaps[int(CONFIDENCE * len(gaps))] / 1.96) ** 2 / 2 if gaps else 0.0
 
 
 def _trimmed_mean(times: Sequence[float]) -> tuple[float, Allowance]:

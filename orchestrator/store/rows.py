@@ -37,9 +37,10 @@ def workload_row(workload: Workload) -> dict[str, Any]:
     return {"model": model.pop("name"), **model, **row}
 
 
-def cell_row(cell: Cell) -> dict[str, Any]:
+def cell_row(cell: Cell, outcome: Outcome | None = None) -> dict[str, Any]:
     place = {"device": cell.device, "runtime": cell.runtime, "schedule": cell.schedule}
-    return {"model": cell.workload.model.name, "cell_key": _key(_work(cell.workload), place), **place}
+    key = _key(_work(cell.workload, outcome), place)
+    return {"model": cell.workload.model.name, "cell_key": key, **place}
 
 
 def repeat_key(cell: Cell, outcome: Outcome) -> str | None:
@@ -48,7 +49,8 @@ def repeat_key(cell: Cell, outcome: Outcome) -> str | None:
     if outcome.status != "ok" or not outcome.measurement or not worker:
         return None
     code = outcome.artifact.key if outcome.artifact else cell.workload.model.weights_hash
-    return _key(_work(cell.workload), cell.runtime, code, worker.id, worker.threads, worker.software)
+    where = (worker.id, worker.threads, worker.software)
+    return _key(_work(cell.workload, outcome), cell.runtime, code, *where)
 
 
 def artifact_row(artifact: Artifact) -> dict[str, Any]:
@@ -91,7 +93,12 @@ def outcome_row(outcome: Outcome) -> dict[str, Any]:
     return row
 
 
-def round_row(round_: Round) -> dict[str, Any]:
+def round_rows(run_id: int, outcome: Outcome) -> list[dict[str, Any]]:
+    numbered = enumerate(outcome.rounds, 1)
+    return [{**_round_row(round_), "run_id": run_id, "number": number} for number, round_ in numbered]
+
+
+def _round_row(round_: Round) -> dict[str, Any]:
     return {
         "samples_ms": round_.samples_ms,
         "calls_per_sample": int(round_.calls_per_sample),
@@ -139,10 +146,17 @@ def _key(*parts: object) -> str:
     return fingerprint(plain(parts))[:32]
 
 
-def _work(workload: Workload) -> list[object]:
-    """What a workload computes, whatever its weights."""
+def _work(workload: Workload, outcome: Outcome | None) -> list[object]:
+    """What a workload computes, whatever its weights. Only an outcome tells of a cold cache."""
+    cold = outcome and outcome.measurement and outcome.measurement.telemetry.get("cold_cache")
     inputs = [(spec.shape, spec.dtype) for spec in workload.inputs]
-    return [workload.model.graph_hash, workload.batch, workload.precision, inputs]
+    return [
+        workload.model.graph_hash,
+        workload.batch,
+        workload.precision,
+        inputs,
+        *(["cold"] if cold else []),
+    ]
 
 
 def _in_ms(times: Latency | Phases) -> dict[str, float | None]:

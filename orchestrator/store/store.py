@@ -66,18 +66,14 @@ class Store(JobStore):
             run = self._run(connection, run_id)
             if run.ended_at or (sitting and not self._is_current(connection, sitting, lock=True)):
                 return run
-            row = rows.outcome_row(outcome)
+            row = rows.outcome_row(outcome) | rows.cell_row(run.cell, outcome)
             row |= {"ended_at": datetime.now(UTC), "repeat_key": rows.repeat_key(run.cell, outcome)}
             if artifact := outcome.artifact:
                 row["artifact"] = queries.intern(connection, schema.artifacts, rows.artifact_row(artifact))
             if worker := outcome.worker:
                 row["worker"] = queries.intern(connection, schema.workers, rows.worker_row(worker))
             if queries.update_unended(connection, row, run=run_id):
-                rounds = [
-                    {**rows.round_row(round_), "run_id": run_id, "number": number}
-                    for number, round_ in enumerate(outcome.rounds, 1)
-                ]
-                queries.insert_all(connection, schema.rounds, rounds)
+                queries.insert_all(connection, schema.rounds, rows.round_rows(run_id, outcome))
             return self._run(connection, run_id)
 
     def run(self, run_id: int) -> Run:
@@ -100,7 +96,7 @@ class Store(JobStore):
             found = [] if wanted.status in UNENDED else list(queries.list_runs(connection, wanted, limit))
             for status in UNENDED:
                 stored = queries.list_runs(connection, replace(wanted, status=status), None)
-                found += [row for row in stored if _as_shown(row, abandoned)["status"] == wanted.status]
+                found += [row for row in stored if run_as_shown(row, abandoned)["status"] == wanted.status]
             found.sort(key=lambda row: (row["created_at"], row["id"]), reverse=True)
             return _runs(connection, found[:limit], abandoned)
 
@@ -109,12 +105,12 @@ class Store(JobStore):
         with self._read() as connection:
             return _runs(connection, list(queries.latest_per_cell(connection, model, status)))
 
-    def repeats(self, run: Run, limit: int) -> dict[int, float]:
-        """The median in each job, among the latest `limit` runs of the same code on the same worker."""
+    def repeats(self, run: Run, limit: int) -> dict[datetime, float]:
+        """Each job's time and median, among the latest `limit` runs of the same code on the same worker."""
         key = rows.repeat_key(run.cell, run.outcome)
         with self._read() as connection:
             found = queries.repeats(connection, key, limit) if key else []
-        return {row["job_id"]: row["median_ms"] for row in found}
+        return {row["created_at"]: row["median_ms"] for row in found}
 
     def names(self, of: Literal["model", "device", "runtime"]) -> list[str]:
         with self._read() as connection:
@@ -126,18 +122,18 @@ class Store(JobStore):
             return list(queries.models_from(connection, source))
 
     def _run(self, connection: Connection, run_id: int, abandoned: Collection[int] = ()) -> Run:
-        row = _as_shown(self._row(connection, "run", run_id), abandoned)
+        row = run_as_shown(self._row(connection, "run", run_id), abandoned)
         return rows.run_from(
             queries.with_related(connection, [row])[0], queries.rounds_of(connection, run_id)
         )
 
 
 def _runs(connection: Connection, found: Sequence[Row], abandoned: Collection[int] = ()) -> list[Run]:
-    shown = [_as_shown(row, abandoned) for row in found]
+    shown = [run_as_shown(row, abandoned) for row in found]
     return [rows.run_from(related) for related in queries.with_related(connection, shown)]
 
 
-def _as_shown(run: Row, abandoned: Collection[int]) -> Row:
+def run_as_shown(run: Row, abandoned: Collection[int]) -> Row:
     if run["job_id"] in abandoned and run["status"] in UNENDED:
         return {**run, **cut_short(run["job_id"], "interrupted")}
     return run

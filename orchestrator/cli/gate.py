@@ -1,0 +1,64 @@
+"""`orch gate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import amounts, output
+from orchestrator.cli.history import warn
+from orchestrator.cli.options import Db, Json
+from orchestrator.errors import InputError
+from orchestrator.history import comparing
+
+
+def gate(
+    job: Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or latest, or any other REF.")],
+    baseline: Annotated[
+        str,
+        typer.Option(metavar="REF", help="job:5, tag:KEY=VALUE, an exported file, a run id, or latest."),
+    ],
+    threshold: Annotated[str, typer.Option(metavar="5%", help="The slowdown that is tolerated.")] = "5%",
+    allow_missing: Annotated[
+        bool, typer.Option("--allow-missing", help="Skip cells that only one side has.")
+    ] = False,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a summary for a pull request.")
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    db: Db = None,
+    json: Json = False,
+) -> None:
+    """Exit 3 if a job is slower than its baseline, and 4 if that cannot be told."""
+    from orchestrator.report import gate_files, gate_view
+    from orchestrator.report.comparison_records import gate_record
+
+    tolerated = amounts.threshold(threshold)
+    files = [(markdown, gate_files.markdown), (junit, gate_files.junit)]
+    _require_distinct([path for path, _ in files if path], [job, baseline, db or ""])
+    found = comparing.gate(job, baseline, tolerated, allow_missing=allow_missing, db=db)
+    warn(found.warnings)
+    if json:
+        output.print_json(gate_record(found))
+    else:
+        output.show(gate_view.gate_summary(found))
+    for path, render in files:
+        if path:
+            _write(path.expanduser(), render(found))
+    raise typer.Exit(found.exit_status)
+
+
+def _require_distinct(outputs: list[Path], inputs: list[str]) -> None:
+    taken = {Path(name).resolve() for name in inputs if name}
+    for path in outputs:
+        if path.resolve() in taken:
+            raise InputError(f"{path} is named twice, and would be overwritten; write to another file")
+        taken.add(path.resolve())
+
+
+def _write(path: Path, content: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {path} ({error.strerror}); name another file") from error

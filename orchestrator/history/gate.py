@@ -1,0 +1,125 @@
+"""Whether a job is slower than its baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator import stats
+from orchestrator.history.facts import disturbances, place, series_of, unequal_work
+from orchestrator.history.matching import SAME_CELL, match, newest, without
+from orchestrator.history.pairing import Pair, Repeats, pair, rankable, untimed
+from orchestrator.history.refs import Selection
+from orchestrator.values import Run, RunWarning
+
+Result = Literal["regression", "inconclusive", "passed", "missing", "skipped"]
+Status = Literal["regression", "incomplete", "passed"]
+
+_EXIT_STATUS = {"passed": 0, "regression": 3, "incomplete": 4}
+
+
+@dataclass(frozen=True)
+class GateCell:
+    result: Result
+    baseline: Run | None
+    run: Run | None
+    pair: Pair | None = None
+    reason: str | None = None  # why there is no pair
+
+    @property
+    def subject(self) -> Run:
+        subject = self.run or self.baseline
+        assert subject
+        return subject
+
+
+@dataclass(frozen=True)
+class Gate:
+    job: str
+    baseline: str
+    threshold: float
+    cells: tuple[GateCell, ...]
+    warnings: tuple[RunWarning, ...]
+
+    def count(self, result: Result) -> int:
+        return sum(cell.result == result for cell in self.cells)
+
+    @property
+    def status(self) -> Status:
+        if self.count("regression"):
+            return "regression"
+        compared = any(cell.pair for cell in self.cells)
+        return "passed" if compared and not self.count("missing") else "incomplete"
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUS[self.status]
+
+
+def judge(
+    job: Selection, baseline: Selection, threshold: float, repeats: Repeats, allow_missing: bool = False
+) -> Gate:
+    """Each cell of `job` against the newest sound run of that cell in `baseline`."""
+    ours = newest(job.runs)
+    theirs = newest(_candidates(job, baseline), _sound, rankable)
+    matched = match(theirs, ours, SAME_CELL[:2])
+    # Of several graphs that have had this name, the newest is the one that the job's replaces.
+    older = {series_of(run): run for run in without(theirs, (a for a, _ in matched)) if rankable(run)}
+    matched += match(list(older.values()), without(ours, (b for _, b in matched)), SAME_CELL[2:])
+    counterparts = {id(b): a for a, b in matched}
+    pairs = {id(b): pair(a, b, repeats) for a, b in matched if _sound(a) and rankable(b)}
+    intervals = [(each.comparison.ci_low, each.comparison.ci_high) for each in pairs.values()]
+    slower = dict(zip(pairs, stats.slowdowns(intervals), strict=True))
+    absent: Result = "skipped" if allow_missing else "missing"
+    cells = []
+    for run in ours:
+        base = counterparts.get(id(run))
+        if found := pairs.get(id(run)):
+            cells.append(GateCell(_result(found, slower[id(run)], threshold), base, run, found))
+        elif not rankable(run):
+            cells.append(GateCell("missing", base, run, reason=_why_no_time(run)))
+        else:
+            cells.append(GateCell(absent, base, run, reason=_why_no_baseline(run, base, theirs)))
+    kept = {series_of(run) for run in ours}
+    cells += [
+        GateCell(absent, base, None, reason="the baseline has this cell, and the job does not")
+        for key, base in older.items()
+        if key not in kept
+    ]
+    warnings = (*job.warnings, *baseline.warnings, *(w for each in pairs.values() for w in each.warnings))
+    return Gate(job.label, baseline.label, threshold, tuple(cells), tuple(dict.fromkeys(warnings)))
+
+
+def _candidates(job: Selection, baseline: Selection) -> Sequence[Run]:
+    """A tag or a file may hold the job too, which must not become its own baseline."""
+    own = {run.created_at for run in job.runs}
+    others = [run for run in baseline.runs if run.created_at not in own]
+    return others if others or baseline.kind == "tag" else baseline.runs
+
+
+def _sound(run: Run) -> bool:
+    return rankable(run) and not disturbances(run)
+
+
+def _result(found: Pair, slower: bool, threshold: float) -> Result:
+    if found.comparison.ratio <= 1 + threshold:
+        return "passed"
+    return "regression" if slower else "inconclusive"
+
+
+def _why_no_time(run: Run) -> str:
+    if run.outcome.status in ("queued", "running"):
+        return f"run {run.id} {untimed(run)}; first: orch wait {run.job}"
+    return f"run {run.id} {untimed(run)}" + (f": {run.outcome.error}" if run.outcome.error else "")
+
+
+def _why_no_baseline(run: Run, base: Run | None, theirs: Sequence[Run]) -> str:
+    if base and rankable(base):
+        codes = ", ".join(disturbances(base))
+        return f"baseline run {base.id} was disturbed ({codes}); measure it again on a cool, idle device"
+    if base:
+        return f"baseline run {base.id} {untimed(base)}"
+    name = run.cell.workload.model.name
+    near = [each for each in theirs if (each.cell.workload.model.name, place(each)) == (name, place(run))]
+    if unequal := min((unequal_work(each, run) for each in near), key=len, default=[]):
+        return f"the baseline has only other workloads, which differ in {', '.join(unequal)}"
+    return "the baseline has no run of this cell"

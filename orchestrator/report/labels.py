@@ -1,0 +1,66 @@
+"""Short names for cells, that say only what tells them apart."""
+
+from collections.abc import Iterable, Sequence
+
+from orchestrator.history.facts import Difference, is_cold
+from orchestrator.report import text
+from orchestrator.values import Run
+
+_PER_JOB = ("artifact", "input values")  # they follow from other differences, or say little
+
+
+def workload_labels(runs: Sequence[Run], *, batch: bool = True) -> list[str]:
+    """Such as `resnet50 b8 fp16`. Shapes, and then graphs, are added where two would read the same."""
+    labels = []
+    for run in runs:
+        workload = run.cell.workload
+        words = [workload.model.name, f"b{workload.batch}" if batch else ""]
+        words += [workload.precision if workload.precision != "fp32" else "", "cold" if is_cold(run) else ""]
+        labels.append(" ".join(filter(None, words)))
+    shapes = [",".join(map(text.shape, run.cell.workload.inputs)) for run in runs]
+    graphs = [f"graph {run.cell.workload.model.graph_hash[:8]}" for run in runs]
+    for details in (shapes, graphs):
+        seen: dict[str, set[str]] = {}
+        for label, detail in zip(labels, details, strict=True):
+            seen.setdefault(label, set()).add(detail)
+        labels = [f"{a} {b}" if len(seen[a]) > 1 else a for a, b in zip(labels, details, strict=True)]
+    return labels
+
+
+def place_label(run: Run) -> str:
+    """Such as `p4`, `p4 torch` or `p4 tvm:stock`."""
+    cell = run.cell
+    if cell.schedule not in (None, "auto"):
+        return f"{cell.device} {cell.runtime}:{cell.schedule}"
+    return cell.device if cell.runtime == "tvm" else f"{cell.device} {cell.runtime}"
+
+
+def cell_labels(runs: Sequence[Run]) -> list[str]:
+    return [f"{name} on {place_label(run)}" for name, run in zip(workload_labels(runs), runs, strict=True)]
+
+
+def changed(differences: Iterable[Difference]) -> dict[str, str]:
+    return {
+        each.what: f"{text.fact(each.what, each.a)} -> {text.fact(each.what, each.b)}" for each in differences
+    }
+
+
+def changed_in(cells: Sequence[tuple[str, Sequence[Difference]]]) -> dict[str, str]:
+    """What differs across labelled pairs: its values if all agree, or else where."""
+    found: dict[str, dict[str, list[str]]] = {}
+    for label, differences in cells:
+        for what, change in changed(differences).items():
+            found.setdefault(what, {}).setdefault(change, []).append(label)
+
+    def where(labels: Sequence[str]) -> str:
+        if len(labels) == len(cells):
+            return ""
+        return f" (in {labels[0]})" if len(labels) == 1 else f" (in {len(labels)} of {len(cells)} cells)"
+
+    shown = {}
+    for what, changes in found.items():
+        if len(changes) > 3 or (what in _PER_JOB and len(changes) > 1):
+            shown[what] = "differs" + where([label for labels in changes.values() for label in labels])
+        else:
+            shown[what] = "; ".join(change + where(labels) for change, labels in changes.items())
+    return shown

@@ -4,6 +4,7 @@ from orchestrator.api import submit
 from orchestrator.errors import InputError, NoAnswerError, OrchError
 from orchestrator.history import compare, get_run
 from orchestrator.history import history as list_runs
+from orchestrator.history.frames import to_records
 from orchestrator.values import Comparison, Run
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "get_run",
     "list_runs",
     "submit",
+    "to_records",
 ]

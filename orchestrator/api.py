@@ -3,13 +3,13 @@
 import contextlib
 import errno
 import os
-import re
 import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from orch_db.passwords import hide_passwords
 from orchestrator.errors import InputError
 from orchestrator.home import home
 from orchestrator.jobs.progress import Reporter
@@ -88,8 +88,7 @@ def command_line() -> str:
     """The command of this process, without the password of any URL in it."""
     program, *arguments = sys.argv or ["python"]
     words = ["orch" if Path(program).name == "orch" else program, *arguments]
-    hidden = [re.sub(r"(://[^/:@]*:).*@", r"\1***@", word) for word in words]
-    return shlex.join(re.sub(r"(?i)([?&]password=)[^&]*", r"\1***", word) for word in hidden)
+    return shlex.join(map(hide_passwords, words))
 
 
 @contextlib.contextmanager

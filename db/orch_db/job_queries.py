@@ -26,7 +26,7 @@ def newest_first(
     connection: sa.Connection, statuses: Collection[str] = (), username: str | None = None
 ) -> Iterator[Row]:
     """Read a page at a time, so that the caller may stop early."""
-    statement = jobs.select().order_by(jobs.c.id.desc()).limit(100)
+    statement = jobs.select().order_by(jobs.c.created_at.desc(), jobs.c.id.desc()).limit(100)
     if statuses:
         statement = statement.where(jobs.c.status.in_(statuses))
     if username is not None:
@@ -34,7 +34,9 @@ def newest_first(
     page = connection.execute(statement).mappings().all()
     while page:
         yield from page
-        page = connection.execute(statement.where(jobs.c.id < page[-1]["id"])).mappings().all()
+        time, id = page[-1]["created_at"], page[-1]["id"]
+        older = statement.where(jobs.c.created_at <= time, (jobs.c.created_at < time) | (jobs.c.id < id))
+        page = connection.execute(older).mappings().all()
 
 
 def count_runs(connection: sa.Connection, job: int) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""The tables. A change here needs a migration, and a new REVISION."""
+"""The tables. A change here needs a migration and a new REVISION. The views are in the migrations."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from sqlalchemy import Column, ForeignKey, Index, Table
 
 from orch_db.types import Doubles, Json, Real, Text, Utc
 
-REVISION = "0001"  # revisions count up, so a larger one is from a newer release
+REVISION = "0002"  # revisions count up, so a larger one is from a newer release
 VERSION_TABLE = "orch_version"  # not Alembic's default, which another program's database may have too
 
 LATENCY = ("median", "ci_low", "ci_high", "mean", "std", "min", "max", "p90", "p95", "p99")
@@ -42,6 +42,7 @@ jobs = Table(
     _required("created_at", Utc),
     Column("ended_at", Utc),
     Index("ix_jobs_status", "status", "host"),
+    Index("ix_jobs_time", "created_at", "id"),
     sqlite_autoincrement=True,  # never reuse an id
 )
 

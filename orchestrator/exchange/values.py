@@ -21,3 +21,13 @@ class PortableRun:
     uuid: UUID
     started_at: datetime | None
     run: Run
+
+
+@dataclass(frozen=True)
+class Merged:
+    """What an import did, in numbers of runs."""
+
+    added: int = 0
+    updated: int = 0  # they lacked a result here
+    known: int = 0
+    tag_conflicts: int = 0  # tags with another value in the file; the stored value stays

@@ -48,8 +48,9 @@ class JobStore:
     @classmethod
     def open(cls, db: str | Path | None = None, *, create: bool = True) -> Self:
         """Open a path or URL: by default ORCH_DB, then the home's. Readers pass `create=False`."""
-        with _as_input_error():
-            return cls(Database.open(db or os.environ.get("ORCH_DB") or home() / "orch.db", create=create))
+        with as_input_error():
+            location = db or os.environ.get("ORCH_DB") or home() / "orch.db"
+            return cls(Database.open(location, create=create, home=home))
 
     def close(self) -> None:
         self._database.close()
@@ -63,7 +64,7 @@ class JobStore:
     def job(self, job_id: int) -> Job:
         abandoned = self._abandoned_jobs()
         with self._read() as connection:
-            return _as_shown(self._row(connection, "job", job_id), abandoned)
+            return job_as_shown(self._row(connection, "job", job_id), abandoned)
 
     def jobs(
         self, *, status: str | None = None, user: str | None = None, limit: int | None = None
@@ -72,7 +73,9 @@ class JobStore:
         abandoned = self._abandoned_jobs()
         stored = [] if status is None else [status, "running"] if status == "interrupted" else [status]
         with self._read() as connection:
-            shown = (_as_shown(row, abandoned) for row in job_queries.newest_first(connection, stored, user))
+            shown = (
+                job_as_shown(row, abandoned) for row in job_queries.newest_first(connection, stored, user)
+            )
             return list(itertools.islice((job for job in shown if status in (None, job.status)), limit))
 
     def count_runs(self, job: Job) -> Mapping[str, int]:
@@ -115,7 +118,7 @@ class JobStore:
         """
         with self._write() as connection:
             state = self._locked(connection, job_id)
-            if state["status"] == "running" and not _has_left(state):
+            if is_live(state):
                 return None
             # Runs of one workload with equal `attempts` are compared as if their rounds took turns. A queued
             # run starts from the count of those that are kept, so it cannot end with the same.
@@ -160,12 +163,12 @@ class JobStore:
 
     @contextlib.contextmanager
     def _read(self) -> Iterator[Connection]:
-        with _as_input_error(), self._database.read() as connection:
+        with as_input_error(), self._database.read() as connection:
             yield connection
 
     @contextlib.contextmanager
     def _write(self) -> Iterator[Connection]:
-        with _as_input_error(), self._database.write() as connection:
+        with as_input_error(), self._database.write() as connection:
             yield connection
 
 
@@ -184,17 +187,21 @@ def cut_short(job_id: int, status: JobStatus, why: str | None = None) -> dict[st
     return {"status": "cancelled", "error": error, "error_code": code}
 
 
+def is_live(state: Row) -> bool:
+    return state["status"] == "running" and not _has_left(state)
+
+
 def _has_left(state: Row) -> bool:
     return controller.has_left(state["host"], state["controller"], state["seen_at"])
 
 
-def _as_shown(row: Row, abandoned: set[int]) -> Job:
+def job_as_shown(row: Row, abandoned: set[int]) -> Job:
     job = rows.job_from(row)
     return replace(job, status="interrupted") if job.id in abandoned and not job.ended_at else job
 
 
 @contextlib.contextmanager
-def _as_input_error() -> Iterator[None]:
+def as_input_error() -> Iterator[None]:
     try:
         yield
     except DatabaseError as error:

@@ -16,7 +16,7 @@ def config(connection: sa.Connection | None = None) -> Config:
     return settings
 
 
-def upgrade(connection: sa.Connection) -> None:
+def upgrade(connection: sa.Connection, revision: str = "head") -> None:
     """Bring the schema up to date, inside the caller's transaction."""
     with _one_at_a_time:
-        command.upgrade(config(connection), "head")
+        command.upgrade(config(connection), revision)

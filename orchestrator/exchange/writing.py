@@ -1,0 +1,67 @@
+"""Where an export goes."""
+
+import contextlib
+import gzip
+import io
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from orchestrator.errors import InputError, suggestion
+from orchestrator.exchange.exporters import EXPORTERS
+
+
+def format_for(given: str | None, out: Path | None) -> str:
+    """The format that was asked for, or the one that the file's suffix names, or CSV."""
+    if given is None:
+        suffix = Path(out.name.lower().removesuffix(".gz")).suffix[1:] if out else ""
+        if suffix and suffix not in EXPORTERS:
+            raise InputError(f"cannot tell the format of {out}; add --format {'|'.join(EXPORTERS)}")
+        return suffix or "csv"
+    name = given.strip().lower().replace("markdown", "md")
+    if name not in EXPORTERS:
+        raise InputError(
+            f'--format has no "{given}"{suggestion(name, EXPORTERS)}; use {", ".join(EXPORTERS)}'
+        )
+    return name
+
+
+@contextlib.contextmanager
+def destination(path: Path | None) -> Iterator[TextIO]:
+    """A file, which is replaced only once it is complete, or standard output. Both get UTF-8."""
+    if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+        yield sys.stdout
+        return
+    try:
+        with _replacing(path) as scratch:
+            opener = gzip.open if path.suffix.lower() == ".gz" else open
+            with opener(scratch, "wt", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                yield file
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot write {path} ({error.strerror}); name another file with --out") from error
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    if path.exists() and not path.is_file():  # such as /dev/null
+        yield path
+        return
+    path = Path(os.path.realpath(path))
+    if path.exists():
+        with path.open("rb") as file:
+            if file.read(16) == b"SQLite format 3\0":
+                raise InputError(f"{path} is a database, and was left as it is; name another file with --out")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".orch-export-", dir=path.parent) as folder:
+        yield (scratch := Path(folder, path.name))
+        if path.exists():
+            shutil.copymode(path, scratch)
+        scratch.replace(path)

@@ -1,0 +1,84 @@
+"""The request that measures a stored run's cell again."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from orch_worker.cache import Cache
+from orchestrator import models
+from orchestrator.errors import InputError
+from orchestrator.jobs import plan
+from orchestrator.jobs.job import Place, open_bench
+from orchestrator.jobs.request import Request
+from orchestrator.jobs.resume import _no_config
+from orchestrator.values import Job, Run, Workload
+
+
+def config_of(job: Job) -> Place:
+    """The job's own fleet file. An imported job's may not be here, and then the usual one serves."""
+    file = job.request.get("config")
+    if not isinstance(file, str):
+        return _no_config()
+    return file if Path(file).exists() else None
+
+
+def plan_rerun(run: Run, job: Job, config: Place) -> tuple[Request, str | None]:
+    """The request, and what has changed in the files that it reads.
+
+    It has none of the run's tags: a later measurement must not slip into a baseline named by one.
+    """
+    then = run.cell.workload
+    with open_bench(config, [run.cell.device]) as bench:
+        try:
+            options = [
+                (request, plan.prepare_workloads(request, 1, bench.cache)[0].workload)
+                for request in _requests(run, Request.from_json(job.request), bench.cache)
+            ]
+        except InputError as error:
+            raise InputError(f"cannot rerun run {run.id}: {error}") from error
+    request, now = max(options, key=lambda option: _likeness(then, option[1]))
+    change = what_changed(then, now)
+    return request, change and f"{change} since run {run.id}, so this is not the same measurement"
+
+
+def what_changed(then: Workload, now: Workload) -> str | None:
+    if then.model.graph_hash != now.model.graph_hash:
+        return f"the graph of {then.model.source} has changed"
+    if then.model.weights_hash != now.model.weights_hash:
+        return f"the weights of {then.model.source} have changed"
+    return None if all(_likeness(then, now)) else f"the inputs of {then.model.name} have changed"
+
+
+def _likeness(then: Workload, now: Workload) -> tuple[bool, ...]:
+    return then.batch == now.batch, then.inputs == now.inputs, then.inputs_hash == now.inputs_hash
+
+
+def _requests(run: Run, stored: Request, cache: Cache) -> Iterator[Request]:
+    """One for each of the job's entries that may be this run's: a suite can list a model several times."""
+    cell, workload, model = run.cell, run.cell.workload, run.cell.workload.model
+    own = models.input_names(models.load_model(model.source, cache, name=model.name)[1])
+    shapes = {name: shape for name, shape in stored.shapes.items() if name in own}
+    entries = stored.checked().all_entries()
+    matching = [
+        entry
+        for entry in entries
+        if model.source in (entry.model.strip().lower(), entry.model, os.path.realpath(entry.model))
+        and entry.name in (None, model.name)
+        and workload.batch in (entry.batches or [workload.batch])
+    ]
+    for entry in matching or entries:  # a link to the file may lead elsewhere by now
+        yield replace(
+            stored,
+            models=(model.source,),
+            entries=(),
+            name=model.name,
+            batches=(workload.batch,) if entry.batches else (),
+            shapes={**shapes, **entry.shapes},
+            inputs=entry.inputs,
+            precisions=(workload.precision,),
+            devices=(cell.device,),
+            runtimes=(cell.runtime,),
+            schedules=(cell.schedule or "auto",),
+            tags={"rerun_of": str(run.id)},
+        )

@@ -1,0 +1,115 @@
+"""The history as a whole: taking runs out, merging them in, tagging, deleting, querying and backing up."""
+
+import contextlib
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection
+
+from orch_db import bulk_queries, job_queries, queries, schema
+from orch_db.bulk_queries import Condition, Selection
+from orch_db.errors import QueryError
+from orchestrator.errors import InputError
+from orchestrator.exchange.values import Merged, PortableJob, PortableRun
+from orchestrator.home import home
+from orchestrator.store import rows
+from orchestrator.store.jobs import as_input_error, is_live, job_as_shown
+from orchestrator.store.merge import Merge
+from orchestrator.store.store import Store, run_as_shown
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Selected runs as they were at one moment, in the order of their ids. Each walk holds only a page."""
+
+    _connection: Connection
+    _where: Condition
+    _abandoned: set[int]
+
+    def jobs(self) -> Iterator[PortableJob]:
+        for page in bulk_queries.pages_of_jobs(self._connection, self._where):
+            yield from (PortableJob(row["uuid"], job_as_shown(row, self._abandoned)) for row in page)
+
+    def runs(self, *, rounds: bool = False) -> Iterator[PortableRun]:
+        for page in bulk_queries.pages_of_runs(self._connection, self._where):
+            shown = [run_as_shown(row, self._abandoned) for row in page]
+            for related in queries.with_related(self._connection, shown):
+                row = related.run
+                run = rows.run_from(related, queries.rounds_of(self._connection, row["id"]) if rounds else ())
+                yield PortableRun(row["uuid"], row["started_at"], run)
+
+
+class Archive(Store):
+    @contextlib.contextmanager
+    def snapshot(self, selection: Selection) -> Iterator[Snapshot]:
+        abandoned = self._abandoned_jobs()
+        with self._read() as connection:
+            yield Snapshot(connection, bulk_queries.condition(selection, abandoned), abandoned)
+
+    def merge(self, jobs: Iterable[PortableJob], runs: Iterable[PortableRun]) -> Merged:
+        """Add what is new, all or nothing."""
+        with self._write() as connection:
+            dialect = self._database.dialect
+            merge = Merge(connection, keep_ids=not dialect.has_given_ids(connection))
+            merged = merge.take(jobs, runs)
+            if merge.keep_ids:
+                dialect.continue_ids(connection, schema.jobs)
+                dialect.continue_ids(connection, schema.runs)
+            return merged
+
+    def tag(self, selection: Selection, tags: Mapping[str, str], remove: Collection[str] = ()) -> list[int]:
+        """Set and remove tags. Returns the ids of the runs."""
+        abandoned = self._abandoned_jobs()
+        with self._write() as connection:
+            ids = list(bulk_queries.jobs_by_run(connection, bulk_queries.condition(selection, abandoned)))
+            bulk_queries.set_tags(connection, ids, tags, remove)
+            return ids
+
+    def deletable(self, selection: Selection) -> dict[int, int]:
+        """The job of each selected run. An InputError if one of those jobs is running."""
+        abandoned = self._abandoned_jobs()
+        with self._read() as connection:
+            job_of = bulk_queries.jobs_by_run(connection, bulk_queries.condition(selection, abandoned))
+            _refuse_running(connection, job_of)
+            return job_of
+
+    def delete(self, job_of: Mapping[int, int]) -> None:
+        """Delete what `deletable` gave, and no run that has come to match since."""
+        with self._write() as connection:
+            _refuse_running(connection, job_of)
+            bulk_queries.delete_runs(connection, job_of)
+
+    @contextlib.contextmanager
+    def query(self, text: str) -> Iterator[tuple[list[str], Iterator[Sequence[Any]]]]:
+        """The column names and rows of a user's SELECT."""
+        try:
+            with self._read() as connection, self._database.dialect.query(connection, text) as cursor:
+                pages = iter(lambda: cursor.fetchmany(500), [])
+                yield [each[0] for each in cursor.description or ()], itertools.chain.from_iterable(pages)
+        except QueryError as error:
+            raise InputError(
+                f"cannot run the query ({str(error).rstrip('.')}); give one SELECT, over v_runs, v_jobs, "
+                "v_tags or v_rounds"
+            ) from error
+
+    def backup(self, path: Path | None = None) -> Path:
+        """Write an SQLite file: `path`, or one named by the time, in that folder or in the default one."""
+        if not self._database.exists:
+            raise InputError(f"there is no database at {self.name} yet; name one with --db or ORCH_DB")
+        if path and path.exists() and not path.is_dir():
+            raise InputError(f"{path} exists, and was left as it is; name a new file")
+        with as_input_error():
+            return self._database.backup(path, home)
+
+
+def _refuse_running(connection: Connection, job_of: Mapping[int, int]) -> None:
+    jobs = set(job_of.values())
+    for job in job_queries.running(connection):
+        if job["id"] in jobs and is_live(job):
+            raise InputError(
+                f"job {job['id']} is running, so nothing was deleted; wait for it, or stop it with: "
+                f"orch cancel {job['id']}"
+            )

@@ -3,6 +3,7 @@
 from orchestrator.fleet.provision.agent import agent_command
 from orchestrator.fleet.provision.facts import Card, HostFacts, Python, UnusableHostError, why_unusable
 from orchestrator.fleet.provision.installing import Plan, install, plan, uninstall
+from orchestrator.fleet.provision.nvidia import why_gpu_unusable
 from orchestrator.fleet.provision.probing import probe
 from orchestrator.fleet.provision.remote import NotProvisionedError, ProvisionError
 
@@ -19,5 +20,6 @@ __all__ = [
     "plan",
     "probe",
     "uninstall",
+    "why_gpu_unusable",
     "why_unusable",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.fleet.provision import packages, remote
 from orchestrator.fleet.provision.facts import HostFacts, Python, dotted, require_usable
-from orchestrator.fleet.provision.packages import Needs
+from orchestrator.fleet.provision.needs import Needs
 from orchestrator.fleet.provision.packs import digest, stream
 from orchestrator.fleet.provision.remote import ProvisionError
 from orchestrator.fleet.ssh import Connection
@@ -40,10 +40,13 @@ def plan(connection: Connection, facts: HostFacts, runtimes: Sequence[str] = ())
         )
     wanted = packages.needs(facts, [*runtimes, *installed])
     lacking = {name: needs for name, needs in wanted.items() if sound.get(name) != _recipe(needs, python)}
-    require_usable(connection.name, facts, sum(needs.megabytes for needs in lacking.values()) * 10**6)
+    present = packages.distinct_parts(needs for name, needs in wanted.items() if name not in lacking)
+    to_send = set(packages.distinct_parts(lacking.values())).difference(present)
+    require_usable(connection.name, facts, sum(part.megabytes for part in to_send) * 10**6)
     steps = [
-        f"{'update' if name in installed else 'install'} {name}, about {needs.megabytes} MB: "
-        + ", ".join(package.name + package.versions for package in needs.packages)
+        f"{'update' if name in installed else 'install'} {name}, "
+        f"about {sum(part.megabytes for part in needs.parts)} MB: "
+        + ", ".join(package.name + package.versions for package in needs.all_packages)
         for name, needs in lacking.items()
     ]
     if steps:
@@ -81,11 +84,12 @@ def _try_install(connection: Connection, planned: Plan, report: Callable[[str], 
 
     python = planned.python
     present = remote.call(connection, python.path, "status")["packs"]
+    parts = packages.distinct_parts(planned.runtimes.values())
     with contextlib.ExitStack() as stack:
         packs = [
             pack
-            for needs in planned.runtimes.values()
-            for pack in find_packs(needs.packages, planned.facts, python.version, report, stack)
+            for part in parts
+            for pack in find_packs(part.packages, planned.facts, python.version, report, stack)
         ]
         for pack in packs:
             if pack.name not in present:
@@ -98,7 +102,7 @@ def _try_install(connection: Connection, planned: Plan, report: Callable[[str], 
         "python": python.path,
         "runtimes": {name: _recipe(needs, python) for name, needs in planned.runtimes.items()},
         "packs": [pack.name for pack in packs],
-        "modules": [module for needs in planned.runtimes.values() for module in needs.modules],
+        "modules": [module for part in parts for module in part.modules],
     }
     report(f"importing {', '.join(planned.runtimes)}")
     return bool(remote.call(connection, python.path, "activate", name=digest(manifest), manifest=manifest))
@@ -106,5 +110,5 @@ def _try_install(connection: Connection, planned: Plan, report: Callable[[str], 
 
 def _recipe(needs: Needs, python: Python) -> str:
     return digest(
-        [[dataclasses.asdict(package) for package in needs.packages], python.path, python.version[:2]]
+        [[dataclasses.asdict(package) for package in needs.all_packages], python.path, python.version[:2]]
     )

@@ -2,35 +2,27 @@
 
 import importlib.metadata
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
+from orch_worker import nvrtc
 from orchestrator.errors import InputError, suggestion
-from orchestrator.fleet.provision.facts import HostFacts
+from orchestrator.fleet.provision import nvidia
+from orchestrator.fleet.provision.facts import HostFacts, UnusableHostError, dotted
+from orchestrator.fleet.provision.needs import Needs, Package
 
-
-@dataclass(frozen=True)
-class Package:
-    name: str
-    versions: str = ""
-    leave_out: tuple[str, ...] = ()
-    """Patterns of files that a worker never loads."""
-
-
-@dataclass(frozen=True)
-class Needs:
-    """`packages` is complete. Dependencies are not followed, as pip would pick them for this machine."""
-
-    packages: tuple[Package, ...]
-    modules: tuple[str, ...]
-    """Imported on the host before a new environment is used."""
-    megabytes: int
+_ONNX = Needs(
+    (Package("onnx", ">=1.17", ("onnx/backend/test/*", "onnx/test/*")), Package("protobuf")), ("onnx",), 25
+)
+_PURE_FOR_TORCH = ("filelock", "fsspec", "jinja2", "markupsafe", "networkx")
 
 
 def _same_as_here(name: str, leave_out: tuple[str, ...]) -> Package:
     return Package(name, f"=={importlib.metadata.version(name)}", leave_out)
 
 
-def _tvm(_: HostFacts) -> Needs:
+def _tvm(facts: HostFacts) -> Needs:
+    for_cards = [nvidia.NVML, nvidia.RUNTIME] if facts.cards else []
+    if facts.cards and nvrtc.version() is None:  # then the worker compiles the kernels
+        for_cards += [nvidia.NVRTC, nvidia.HEADERS]
     sources = ("3rdparty", "src", "include")
     compiler = (*sources, "web", "cmake", "relax", "topi")
     return Needs(
@@ -44,16 +36,67 @@ def _tvm(_: HostFacts) -> Needs:
         ),
         modules=("psutil", "tvm.runtime.vm", "tvm.rpc.server"),
         megabytes=130,
+        shared=tuple(for_cards),
     )
 
 
-def _onnxruntime(_: HostFacts) -> Needs:
-    unused = ("capi/libonnxruntime.*", "transformers/*", "quantization/*", "tools/*")
-    package = Package("onnxruntime", ">=1.16", tuple(f"onnxruntime/{pattern}" for pattern in unused))
-    return Needs((package,), modules=("onnxruntime",), megabytes=50)
+def _onnxruntime(facts: HostFacts) -> Needs:
+    def without(*folders: str) -> tuple[str, ...]:
+        return tuple(f"onnxruntime/{pattern}" for pattern in ("capi/libonnxruntime.*", *folders))
+
+    if not nvidia.baseline_cards(facts):
+        unused = without("transformers/*", "quantization/*", "tools/*")
+        return Needs((Package("onnxruntime", ">=1.16", unused),), modules=("onnxruntime",), megabytes=50)
+    # 1.27 moved to CUDA 13. This package has the CPU provider too, and takes the plain one's place.
+    package = Package("onnxruntime-gpu", ">=1.21,<1.27", without("quantization/*", "tools/*"))
+    return Needs(
+        (package, Package("packaging")),
+        modules=("onnxruntime", "onnxruntime.transformers.float16"),
+        megabytes=450,
+        shared=(_ONNX, nvidia.NVRTC, nvidia.toolkit(facts).common),
+    )
 
 
-RUNTIMES: dict[str, Callable[[HostFacts], Needs]] = {"tvm": _tvm, "onnxruntime": _onnxruntime}
+def _onnxruntime_trt(facts: HostFacts) -> Needs:
+    cards = nvidia.baseline_cards(facts)
+    if not any(nvidia.capability(card) >= nvidia.TURING for card in cards):
+        has = f"has a {cards[0].name}" if cards else "has no card that the baselines can use"
+        raise UnusableHostError(
+            f"{facts.hostname} {has}, and onnxruntime-trt needs TensorRT 10, which needs compute capability "
+            f"{dotted(nvidia.TURING)} or more; use --runtimes onnxruntime"
+        )
+    plain = _onnxruntime(facts)
+    package = Package("tensorrt-cu12-libs", ">=10.9,<11", ("*builder_resource_win*",))
+    return Needs((package,), modules=("tensorrt_libs",), megabytes=3500, shared=plain.parts)
+
+
+def _torch(facts: HostFacts) -> Needs:
+    toolkit = nvidia.toolkit(facts)
+    if facts.python and facts.python.version[:2] > toolkit.newest_python:
+        raise UnusableHostError(
+            f"{facts.hostname} has Python {dotted(facts.python.version[:2])}, and torch {toolkit.torch}, "
+            f"the build for it, needs {dotted(toolkit.newest_python)} or older; name one with --python"
+        )
+    packages = (
+        Package("torch", f"=={toolkit.torch}", ("torch/include/*", "torch/test/*", "torch/share/*")),
+        Package("sympy", ">=1.13.3,<1.15", ("*/tests/*",)),
+        Package("mpmath", "<1.4"),
+        *map(Package, _PURE_FOR_TORCH),
+    )
+    if facts.arch != "x86_64":
+        return Needs(packages, ("torch",), 500, (_ONNX,))
+    # PyPI's one build for x86-64 loads NVIDIA's libraries, card or no card.
+    libraries = (nvidia.RUNTIME, nvidia.NVRTC, toolkit.common, toolkit.for_torch)
+    return Needs(packages, ("torch",), 1800, (_ONNX, *libraries))
+
+
+RUNTIMES: dict[str, Callable[[HostFacts], Needs]] = {
+    "tvm": _tvm,
+    "onnxruntime": _onnxruntime,
+    "onnxruntime-trt": _onnxruntime_trt,
+    "torch": _torch,
+    "torch-eager": _torch,
+}
 
 
 def needs(facts: HostFacts, runtimes: Iterable[str]) -> dict[str, Needs]:
@@ -65,3 +108,7 @@ def needs(facts: HostFacts, runtimes: Iterable[str]) -> dict[str, Needs]:
                 f"no runtime {name!r} to install{suggestion(name, RUNTIMES)}; use {', '.join(RUNTIMES)}"
             )
     return {name: RUNTIMES[name](facts) for name in names}
+
+
+def distinct_parts(runtimes: Iterable[Needs]) -> list[Needs]:
+    return list(dict.fromkeys(part for runtime in runtimes for part in runtime.parts))

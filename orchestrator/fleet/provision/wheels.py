@@ -21,7 +21,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from orchestrator.fleet.provision.facts import HostFacts, dotted
-from orchestrator.fleet.provision.packages import Package
+from orchestrator.fleet.provision.needs import Package
 from orchestrator.fleet.provision.packs import Member, Pack, digest, make_pack
 from orchestrator.fleet.provision.remote import ProvisionError
 from orchestrator.fleet.ssh.errors import last_line
@@ -168,6 +168,11 @@ def _pip(arguments: list[str], host_kind: str) -> None:
         stdin=subprocess.DEVNULL,
         capture_output=True,
     )
+    if done.returncode and b"tensorrt" in done.stderr:
+        raise ProvisionError(
+            f"pip found no TensorRT wheel for {host_kind}, as PyPI has none; "
+            "add NVIDIA's index with PIP_EXTRA_INDEX_URL=https://pypi.nvidia.com and try again"
+        )
     if done.returncode:
         raise ProvisionError(
             f"pip found no wheels for {host_kind} ({last_line(done.stderr).removeprefix('ERROR: ')}); "

@@ -10,7 +10,7 @@ import pytest
 
 from orchestrator.fleet import provision, ssh
 from orchestrator.fleet.provision import installing, packages, packs, remote
-from orchestrator.fleet.provision.packages import Needs, Package
+from orchestrator.fleet.provision.needs import Needs, Package
 from tests.sshd import Client, Sshd, needs_sshd
 
 pytestmark = needs_sshd

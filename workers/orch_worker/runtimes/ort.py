@@ -1,27 +1,29 @@
 """ONNX Runtime as a baseline, at its best: all graph optimizations, and inputs and outputs bound in place."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnxruntime
 
-from orch_worker.sampling import Array, time_calls
+from orch_worker import sampling
+from orch_worker.protocol import FaultError
+from orch_worker.runtimes import ort_cuda
+from orch_worker.sampling import Array, Setting
 
 
-class LoadedSession:
-    def __init__(self, model: Path, inputs: Sequence[Array], threads: int) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.inter_op_num_threads = 1
-        options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
-        self._inputs = inputs
-        self._values = [onnxruntime.OrtValue.ortvalue_from_numpy(array.copy()) for array in inputs]
-        self._binding = self._session.io_binding()
-        for declared, value in zip(self._session.get_inputs(), self._values, strict=True):
+class OnCpu:
+    device = "cpu"
+
+    def __init__(self, session: Any, inputs: Sequence[Array], facts: dict[str, str | bool]) -> None:
+        self._session, self._inputs, self.facts = session, inputs, facts
+        self._values = [self._placed(array.copy()) for array in inputs]
+        self._binding = session.io_binding()
+        for declared, value in zip(session.get_inputs(), self._values, strict=True):
             self._binding.bind_ortvalue_input(declared.name, value)
-        for declared in self._session.get_outputs():
-            self._binding.bind_output(declared.name)
+        for declared in session.get_outputs():  # allocated by the first run, and kept for the others
+            self._binding.bind_output(declared.name, self.device)
 
     def copy_in(self) -> None:
         for value, array in zip(self._values, self._inputs, strict=True):
@@ -33,8 +35,52 @@ class LoadedSession:
     def copy_out(self) -> list[Array]:
         return [array.copy() for array in self._binding.copy_outputs_to_cpu()]
 
-    def time(self, number: int, repeat: int) -> Sequence[float]:
-        return time_calls(self.run, number, repeat)
+    def time(self, number: int, repeat: int, cold: bool = False) -> Sequence[float]:
+        return sampling.time_calls(self.run, number, repeat, self._flusher() if cold else None)
+
+    def _placed(self, array: Array) -> Any:
+        return onnxruntime.OrtValue.ortvalue_from_numpy(array, self.device)
+
+    def _flusher(self) -> Callable[[], object]:
+        memory = np.zeros(sampling.FLUSH_BYTES, np.uint8)
+        return lambda: np.add(memory, 1, out=memory)  # a plain fill may bypass the caches
 
 
-load = LoadedSession
+class OnCard(OnCpu):
+    device = "cuda"
+
+    def copy_in(self) -> None:
+        super().copy_in()
+        ort_cuda.synchronize()
+
+    def run(self) -> None:
+        try:
+            super().run()
+        except Exception as error:
+            raise ort_cuda.explained(error) from None
+        ort_cuda.synchronize()
+
+    def _flusher(self) -> Callable[[], object]:
+        memory = self._placed(np.zeros(sampling.FLUSH_BYTES, np.uint8))
+        return lambda: ort_cuda.overwrite(memory.data_ptr(), sampling.FLUSH_BYTES)
+
+
+def load(model: Path, inputs: Sequence[Array], setting: Setting) -> OnCpu:
+    def options() -> Any:
+        fresh = onnxruntime.SessionOptions()
+        fresh.intra_op_num_threads, fresh.inter_op_num_threads = setting.threads, 1
+        fresh.log_severity_level = 3
+        return fresh
+
+    if setting.gpu:
+        try:
+            session, facts = ort_cuda.open_session(model, inputs, setting, options)
+            return OnCard(session, inputs, facts)
+        except Exception as error:
+            raise ort_cuda.explained(error) from None
+    if setting.runtime == "onnxruntime-trt":
+        raise FaultError("unsupported", "onnxruntime-trt needs a GPU; on a CPU use --runtimes onnxruntime")
+    if setting.precision != "fp32":
+        raise FaultError("unsupported", "on a CPU, onnxruntime computes in float32; use --precision fp32")
+    session = onnxruntime.InferenceSession(str(model), options(), providers=[ort_cuda.CPU])
+    return OnCpu(session, inputs, {"provider": ort_cuda.CPU})

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from orch_worker import sampling
@@ -29,7 +30,7 @@ def _explained() -> Iterator[None]:
 
 class OnCpu:
     def __init__(self, model: Path, inputs: Sequence[Array], place: Placement) -> None:
-        self._given = [torch.from_numpy(array.copy()) for array in inputs]
+        self._given = [torch.from_numpy(np.require(array, requirements="CW")) for array in inputs]
         self._inputs = [tensor.to(place.device, copy=True) for tensor in self._given]
         self._program = Program(patterns.fused(folded(graph.read(model), self._inputs, place)), place)
         self._outputs: list[torch.Tensor] = []

@@ -1,4 +1,4 @@
-"""Finds the PyTorch layers that an export to ONNX took apart, so that the baseline is no slower than they are."""
+"""Finds the PyTorch layers that an export to ONNX took apart."""
 
 import dataclasses
 import math
@@ -111,7 +111,7 @@ def _attention(view: _View, found: Found, out: str) -> list[Node] | None:
         or view.uses[softmax.outputs[0]] > 1
         or {(len(shape), shape[:2]) for shape in (query, keys, values)} != {(4, scores[:2])}
         or scores[2:] != (query[2], keys[3])
-        or ("mask" in found and (len(view.shapes[found["mask"]]) < 2 or found["mask"] in view.constants))
+        or ("mask" in found and (len(view.shapes[found["mask"]]) < 2))
     ):
         return None
     turned, mask = f"{out}\0keys", [found["mask"]] if "mask" in found else []

@@ -1,0 +1,179 @@
+"""Runs as the plain data that the page's scripts read. It is no public format."""
+
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.history.facts import place
+from orchestrator.history.pairing import Repeats, measured, no_repeats, pair, rankable
+from orchestrator.report import text
+from orchestrator.report.device import device_remarks
+from orchestrator.report.page import findings
+from orchestrator.report.page.labels import clip, place_labels, worker_label, workload_labels
+from orchestrator.report.records import kernel_counts, throughput
+from orchestrator.values import Kernel, Round, Run
+
+# With the number of runs, these bound the page's size and the time to make it.
+MOST_PAIRS = 2000
+MOST_SAMPLED = 300
+MOST_KERNELS = 10_000
+MOST_TAGS = 20  # of one run
+
+
+@dataclass(frozen=True)
+class Source:
+    """The runs of a page, newest first, with the means to learn more about them."""
+
+    runs: Sequence[Run]
+    rounds: Callable[[Run], Sequence[Round]] = lambda run: run.outcome.rounds
+    repeats: Repeats = no_repeats
+    left_out: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Fields to add to runs, by their index; a list that those refer to; and what did not fit."""
+
+    fields: dict[int, dict[str, Any]]
+    shared: Sequence[Any] = ()
+    left_out: str | None = None
+
+
+def page_data(source: Source, asked: str = "", prices: Mapping[str, float] | None = None) -> dict[str, Any]:
+    runs = source.runs
+    rankings = findings.standings(runs)
+    # The runs that charts show get room before the others.
+    charted = list(dict.fromkeys(itertools.chain.from_iterable(rankings)))
+    parts = {
+        "workloads": _numbered(runs, "workload", findings.workload_key, workload_labels),
+        "places": _numbered(runs, "place", place, lambda found: place_labels(list(map(place, found)))),
+        "workers": _numbered(runs, "worker", lambda run: repr(run.outcome.worker), _worker_labels),
+        "kernels": _kernels(runs, list(dict.fromkeys([*charted, *range(len(runs))]))),
+        "cautions": _pairs(source, rankings),
+    }
+    additions = [*parts.values(), _spreads(source, charted), _tags(runs)]
+    records = [_record(run, (prices or {}).get(run.cell.device)) for run in runs]
+    for part in additions:
+        for index, fields in part.fields.items():
+            records[index] |= fields
+    for index, change in findings.changes(runs).items():
+        records[index]["change"] = change
+    return {
+        "asked": clip(asked),
+        "leftOut": [*source.left_out, *(part.left_out for part in additions if part.left_out)],
+        "runs": records,
+        **{name: part.shared for name, part in parts.items()},
+    }
+
+
+def _record(run: Run, price: float | None) -> dict[str, Any]:
+    """Only a run that may be ranked has times here, so no chart can draw another."""
+    outcome, check = run.outcome, run.outcome.check
+    record: dict[str, Any] = {
+        "id": run.id,
+        "job": run.job,
+        "time": round(run.created_at.timestamp() * 1000),
+        "status": outcome.status,
+        "check": clip(check.status + (f" against {check.reference}" if check.reference else "")),
+        "warnings": [(clip(warning.code), clip(warning.message)) for warning in outcome.warnings],
+    }
+    if outcome.status in ("wrong", "failed", "cancelled"):
+        kind = outcome.status + (f" ({outcome.error_code})" if outcome.error_code else "")
+        record["problem"] = clip(kind), clip(outcome.error or check.reason or "no reason was stored")
+    if outcome.artifact:
+        counts = kernel_counts(outcome.artifact.kernels).items()
+        record["kernelCounts"] = ", ".join(f"{count} {origin}" for origin, count in counts)
+    if rankable(run):
+        measurement, batch = measured(run), run.cell.workload.batch
+        ms, rate = measurement.latency_ms, throughput(measurement, batch)
+        low, high = (rate * ms.median / bound if bound > 0 else rate for bound in (ms.ci_high, ms.ci_low))
+        counted = f"{measurement.samples} samples in {len(measurement.round_medians_ms)} rounds"
+        record |= {
+            "ms": {"median": ms.median, "low": ms.ci_low, "high": ms.ci_high, "p99": ms.p99},
+            "rate": {"median": rate, "low": low, "high": high},
+            "perWatt": measurement.telemetry.get("inferences_per_second_per_watt"),
+            "perPrice": rate / price if price else None,
+            "remarks": clip(", ".join([counted, *device_remarks(run)])),
+        }
+    return record
+
+
+def _numbered(
+    runs: Sequence[Run], field: str, key: Callable[[Run], Hashable], labels: Callable[[list[Run]], list[Any]]
+) -> _Part:
+    """Store once what many runs share. `labels` gets one run for each key."""
+    numbers: dict[Hashable, int] = {}
+    examples: list[Run] = []
+    fields = {}
+    for index, run in reversed(list(enumerate(runs))):  # oldest first, so a new run changes no colour
+        if (own := key(run)) not in numbers:
+            numbers[own] = len(examples)
+            examples.append(run)
+        fields[index] = {field: numbers[own]}
+    return _Part(fields, labels(examples))
+
+
+def _worker_labels(runs: Sequence[Run]) -> list[dict[str, Any] | None]:
+    return [worker_label(run.outcome.worker) if run.outcome.worker else None for run in runs]
+
+
+def _kernels(runs: Sequence[Run], order: Sequence[int]) -> _Part:
+    numbers: dict[tuple[Kernel, ...], int] = {}
+    fields, room, missing = {}, MOST_KERNELS, 0
+    for index in order:
+        if not (artifact := runs[index].outcome.artifact):
+            continue
+        if artifact.kernels not in numbers and len(artifact.kernels) <= room:
+            numbers[artifact.kernels] = len(numbers)
+            room -= len(artifact.kernels)
+        if artifact.kernels in numbers:
+            fields[index] = {"kernels": numbers[artifact.kernels]}
+        else:
+            missing += 1
+    tables = [
+        [
+            (clip(k.name), clip(", ".join(k.operators)), clip(k.shapes), k.origin, k.calls, k.flops)
+            for k in each
+        ]
+        for each in numbers
+    ]
+    line = f"The kernels of {missing:,} of these runs are left out; see one's with: orch show RUN --json"
+    return _Part(fields, tables, line if missing else None)
+
+
+def _pairs(source: Source, rankings: Sequence[Sequence[int]]) -> _Part:
+    wanted = findings.wanted_pairs(rankings)
+    cautions: dict[str, int] = {}
+    fields: dict[int, dict[str, Any]] = {}
+    for faster, slower in itertools.islice(wanted, MOST_PAIRS):
+        a, b = source.runs[faster], source.runs[slower]
+        compared = pair(a, b, source.repeats)
+        reasons = [f"Unfair: {each.message}." for each in compared.warnings if each.code == "unfair"]
+        if a.cell.workload.model.weights_hash != b.cell.workload.model.weights_hash:
+            reasons.append("These runs do not all have the same weights.")
+        fields.setdefault(slower, {"against": {}})["against"][faster] = {
+            "ratio": text.ratio(compared.comparison).replace("x", "×").replace("-", "–"),
+            "verdict": compared.comparison.verdict,
+            "cautions": [cautions.setdefault(clip(reason), len(cautions)) for reason in reasons],
+        }
+    line = f"Only {MOST_PAIRS:,} ratios are stored, so some filters show none; get one with: orch compare A B"
+    return _Part(fields, list(cautions), line if next(wanted, None) else None)
+
+
+def _spreads(source: Source, charted: Sequence[int]) -> _Part:
+    fields = {
+        index: {"spread": findings.spread(source.rounds(source.runs[index]))}
+        for index in charted[:MOST_SAMPLED]
+    }
+    line = f"Samples are drawn for {MOST_SAMPLED} of these runs: first the newest on each device."
+    return _Part(fields, left_out=line if len(charted) > MOST_SAMPLED else None)
+
+
+def _tags(runs: Sequence[Run]) -> _Part:
+    fields = {
+        index: {"tags": [clip(f"{key}={value}") for key, value in list(run.tags.items())[:MOST_TAGS]]}
+        for index, run in enumerate(runs)
+    }
+    line = f"A run's tags after its first {MOST_TAGS} are left out; choose by one with: orch report --tag"
+    return _Part(fields, left_out=line if any(len(run.tags) > MOST_TAGS for run in runs) else None)

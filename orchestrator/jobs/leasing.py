@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from orch_worker.child import Child, ChildError
-from orch_worker.handshake import hand_back
+from orch_worker.handshake import dial
 from orch_worker.protocol import FaultError
 from orch_worker.tracker_client import TrackerClient
 from orchestrator.fleet import directory
@@ -90,7 +90,7 @@ class Leasing:
                 grant = Grant(*route.reach((host, port)), match_key, f"{host}:{port}")
                 if self._only in (None, grant.address):
                     return grant
-                hand_back((grant.host, grant.port), match_key)
+                dial((grant.host, grant.port), match_key).close()  # so that it is offered again at once
                 last_seen = time.monotonic()
             except OSError:
                 on_wait("the tracker does not answer")

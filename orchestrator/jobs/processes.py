@@ -7,8 +7,9 @@ from pathlib import Path
 from orch_worker.forker import RUNTIME_ONLY, Forker
 from orchestrator.home import home
 
+_RPC_CHILDREN = ("orchestrator.measure.lease", "orchestrator.fleet.tracker", "orch_worker.worker")
 _PARENTS = {
-    "rpc": (["orchestrator.measure.lease", "orchestrator.fleet.tracker", "orch_worker.worker"], RUNTIME_ONLY),
+    "rpc": (["orch_worker.tvm_runtime", "scipy.special", *_RPC_CHILDREN], RUNTIME_ONLY),
     "build": (["orchestrator.jobs.build_child"], {"TVM_USE_RUNTIME_LIB": "0"}),
     "reference": (["orchestrator.measure.reference"], {}),
 }

@@ -1,11 +1,14 @@
 """A leased worker, ours or stock, as the lease's process sees it."""
 
+import socket
 from collections.abc import Callable, Sequence
+from multiprocessing.pool import ThreadPool
 from typing import Any, Protocol
 
 import tvm.rpc
 
 from orch_worker import protocol, sampling
+from orch_worker.handshake import dial
 from orch_worker.protocol import Have, Hello, Idle, Put, RoundReply, RoundRequest, WorkerInfo
 from orch_worker.sampling import Array
 from orchestrator.measure.stock import StockWorker
@@ -34,23 +37,31 @@ def connect(grant: Grant, holder: str, limit_s: float) -> Remote:
         call = session.get_function(protocol.FUNCTION)
     except AttributeError:
         return StockWorker(session, grant.address)
-    return OurWorker(call, holder)
+    return OurWorker(call, grant, holder)
 
 
 class OurWorker:
     fresh_processes = True
 
-    def __init__(self, call: Callable[[bytes], bytes], holder: str) -> None:
-        self._call = call
+    def __init__(self, call: Callable[[bytes], bytes], grant: Grant, holder: str) -> None:
+        self._call, self._grant = call, grant
+        self._uploads: socket.socket | None = None
         self.info = protocol.build(WorkerInfo, self._ask(Hello(holder))[0])
 
     def upload(self, blob: Blob, on_progress: Callable[[int], None]) -> int:
         if self._ask(Have(blob.sha256))[0]["have"]:
             return 0
-        with blob.path.open("rb") as file:
+        if self._uploads is None:
+            self._uploads = dial(
+                (self._grant.host, self._grant.port), f"{self._grant.match_key} {protocol.UPLOADS}"
+            )
+        # On a daemon thread, which cannot keep this process from reporting a broken connection.
+        with ThreadPool(1) as pool, blob.path.open("rb") as file:
+            stored = pool.apply_async(self._ask, (Put(blob.sha256, blob.size),))
             for offset in range(0, blob.size, protocol.CHUNK_BYTES):
                 on_progress(offset)
-                self._ask(Put(blob.sha256, blob.size, offset), file.read(protocol.CHUNK_BYTES))
+                self._uploads.sendall(file.read(protocol.CHUNK_BYTES))
+            stored.get()
         return blob.size
 
     def round(self, task: Task, request: RoundRequest) -> tuple[RoundReply, Sequence[Array] | None]:
@@ -61,5 +72,5 @@ class OurWorker:
         busy: str | None = self._ask(Idle())[0]["busy"]
         return busy
 
-    def _ask(self, request: object, payload: bytes = b"") -> tuple[dict[str, Any], bytes]:
-        return protocol.decode(self._call(protocol.encode(request, payload)))[1:]
+    def _ask(self, request: object) -> tuple[dict[str, Any], bytes]:
+        return protocol.decode(self._call(protocol.encode(request)))[1:]

@@ -5,9 +5,10 @@ import queue
 import socket
 import struct
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from orch_worker.protocol import OUR_CLIENT
+from orch_worker.protocol import OUR_CLIENT, UPLOADS
 from orch_worker.tracker_client import Address, receive
 
 _MAGIC = 0xFF271
@@ -41,12 +42,19 @@ class Caller:
             return True
 
 
-def hand_back(worker: Address, match_key: str) -> None:
-    """As a client, end a granted lease unused, so that the worker is offered again at once."""
-    key = f"client:{match_key}".encode()
-    with socket.create_connection(worker, _GREETING_TIMEOUT_S) as sock:
-        sock.sendall(struct.pack("<ii", _MAGIC, len(key)) + key)
-        receive(sock, 4)
+def dial(worker: Address, key: str) -> socket.socket:
+    """The client's side of the handshake. `key` is a match key, and any options."""
+    greeting, sock = f"client:{key}".encode(), socket.create_connection(worker, _GREETING_TIMEOUT_S)
+    try:
+        sock.sendall(struct.pack("<ii", _MAGIC, len(greeting)) + greeting)
+        if struct.unpack("<i", receive(sock, 4))[0] != _MAGIC:
+            raise ConnectionRefusedError("the worker has withdrawn that grant")
+        receive(sock, struct.unpack("<i", receive(sock, 4))[0])
+    except OSError:
+        sock.close()
+        raise
+    sock.settimeout(None)
+    return sock
 
 
 class Door:
@@ -56,7 +64,17 @@ class Door:
         self._listener = socket.create_server((host, port))
         self.port: int = self._listener.getsockname()[1]
         self._callers: queue.SimpleQueue[Caller] = queue.SimpleQueue()
+        self._handovers: dict[str, socket.socket] = {}
         threading.Thread(target=self._accept, daemon=True).start()
+
+    @contextlib.contextmanager
+    def passing_uploads(self, match_key: str, handover: socket.socket) -> Iterator[None]:
+        """Meanwhile, the second connection of that lease goes straight to its session, through `handover`."""
+        self._handovers[match_key] = handover
+        try:
+            yield
+        finally:
+            self._handovers.pop(match_key, None)
 
     def next_caller(self, wait_s: float) -> Caller | None:
         try:
@@ -83,6 +101,14 @@ class Door:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             timeout_s = limits[0] if limits else None
-            self._callers.put(Caller(sock, key.removeprefix("client:"), timeout_s, OUR_CLIENT in options))
+            caller = Caller(sock, key.removeprefix("client:"), timeout_s, OUR_CLIENT in options)
+            if UPLOADS not in options:
+                self._callers.put(caller)
+            elif handover := self._handovers.pop(caller.match_key, None):
+                with sock:
+                    caller.welcome("uploads")
+                    socket.send_fds(handover, [b"u"], [sock.fileno()])
+            else:
+                caller.refuse()
         except (OSError, ValueError):
             sock.close()

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 VERSION = 1
 FUNCTION = "orch.call"
 OUR_CLIENT = "-orch"  # a handshake option, which a stock server ignores
+UPLOADS = "-orch-uploads"  # marks a lease's second connection
 CHUNK_BYTES = 1 << 20
 SLOWEST_LINK_BYTES_PER_S = 200_000
 # The tracker splits keys at colons, and the handshake splits at spaces.
@@ -65,11 +66,10 @@ class Have:
 
 @dataclass(frozen=True)
 class Put:
-    """One chunk of a file. The worker checks the hash after the last."""
+    """A file is coming over the lease's second connection."""
 
     sha256: str
     size: int
-    offset: int
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
 """The process that serves one lease: TVM's own server loop, with `orch.call` added."""
 
-import contextlib
-import hashlib
 import os
+import socket
 import tempfile
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import tvm_ffi
 from tvm.rpc import _ffi_api as rpc_api
@@ -19,6 +18,7 @@ from orch_worker.protocol import FaultError, Have, Hello, Idle, Put, RoundReques
 from orch_worker.rounds import Rounds
 from orch_worker.runtimes import tvm_vm  # noqa: F401  (rounds fork with it imported)
 from orch_worker.spec import WorkerSpec
+from orch_worker.uploads import Uploads
 
 
 def serve(link: Link, spec: WorkerSpec, info: WorkerInfo) -> None:
@@ -44,20 +44,17 @@ def serve(link: Link, spec: WorkerSpec, info: WorkerInfo) -> None:
 
 class _Calls:
     def __init__(self, link: Link, spec: WorkerSpec, info: WorkerInfo, cache: Cache, rounds: Rounds) -> None:
-        self._link, self._info, self._cache, self._rounds = link, info, cache, rounds
-        self._spec = spec
-        self._upload = contextlib.ExitStack()
-        self._file: BinaryIO | None = None
-        self._digest = hashlib.sha256()
+        self._link, self._spec, self._info, self._rounds = link, spec, info, rounds
+        self._uploads = Uploads(cache, socket.socket(fileno=link.fds[1]), lambda: link.tell(("call", 0)))
 
     def call(self, frame: bytes) -> bytes:
-        kind, fields, payload = protocol.decode(frame)
+        kind, fields, _ = protocol.decode(frame)
         try:
             if kind not in protocol.REQUESTS:
                 raise FaultError("version", f"this worker does not know the request {kind}; upgrade it")
             request = protocol.build(protocol.REQUESTS[kind], fields)
             self._link.tell(("call", getattr(request, "timeout_s", 0)))
-            reply = self._answer(request, payload)
+            reply = self._answer(request)
         except FaultError as fault:
             reply = protocol.encode(fault)
         except OSError as error:
@@ -66,7 +63,7 @@ class _Calls:
         self._link.tell(("call", len(reply) / protocol.SLOWEST_LINK_BYTES_PER_S))
         return reply
 
-    def _answer(self, request: Any, payload: bytes) -> bytes:
+    def _answer(self, request: Any) -> bytes:
         match request:
             case Hello():
                 self._link.tell(("holder", request.holder))
@@ -74,43 +71,11 @@ class _Calls:
             case Idle():
                 return protocol.encode({"busy": neighbours.disturbance(self._spec.cores, self._spec.gpu)})
             case Have():
-                return protocol.encode({"have": self._have(request.sha256)})
+                return protocol.encode({"have": self._uploads.have(request.sha256)})
             case Put():
-                self._put(request, payload)
+                self._uploads.put(request)
                 return protocol.encode({})
             case _:
                 assert isinstance(request, RoundRequest)
-                files = (self._cache.path(_name(sha256)) for sha256 in (request.model, request.feed))
+                files = (self._uploads.path(sha256) for sha256 in (request.model, request.feed))
                 return protocol.encode(*self._rounds.run(request, *files))
-
-    def _have(self, sha256: str) -> bool:
-        """Reads the file through, so that one damaged on disk is uploaded again and never timed."""
-        path = self._cache.get(_name(sha256))
-        if path is None:
-            return False
-        digest = hashlib.sha256()
-        with path.open("rb") as file:
-            while chunk := file.read(protocol.CHUNK_BYTES):
-                digest.update(chunk)
-                self._link.tell(("call", 0))
-        if digest.hexdigest() != sha256:
-            self._cache.discard(_name(sha256))
-        return digest.hexdigest() == sha256
-
-    def _put(self, request: Put, chunk: bytes) -> None:
-        with self._upload as upload:  # leaving it commits the file, or discards it after an error
-            if request.offset == 0:
-                draft = upload.enter_context(self._cache.write(_name(request.sha256)))
-                self._file, self._digest = upload.enter_context(draft.open("wb")), hashlib.sha256()
-            assert self._file
-            self._file.write(chunk)
-            self._digest.update(chunk)
-            if request.offset + len(chunk) < request.size:
-                self._upload = upload.pop_all()
-            elif self._digest.hexdigest() != request.sha256:
-                raise FaultError("upload", "a file changed on its way to the worker; submit again")
-
-
-def _name(sha256: str) -> str:
-    """TVM picks its loader by the suffix, and nothing else minds it."""
-    return f"{sha256}.so"

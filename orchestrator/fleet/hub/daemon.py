@@ -38,7 +38,11 @@ class _Hub:
         self._settings = self._config.tracker or TrackerConfig.model_validate({})
         self._listener, self._address = _listen(self._settings)
         self._links: dict[tuple[str | None, int], HostLink] = {}
-        self._forker = Forker.launch(["orchestrator.fleet.tracker"], RUNTIME_ONLY) if self._listener else None
+        self._forker = (
+            Forker.launch(["orch_worker.tvm_runtime", "orchestrator.fleet.tracker"], RUNTIME_ONLY)
+            if self._listener
+            else None
+        )
         self._tracker: Child | None = None
         self._tracker_pid: int | None = None
         self._started, self._applied = time.time(), ""

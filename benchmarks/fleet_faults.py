@@ -96,7 +96,7 @@ def trial(kind: str, hosts: list[Host], model: str, dice: random.Random) -> floa
     """The seconds to recover, or None if the job ended before the fault could land."""
     inject, own_fault = FAULTS[kind]
     before = len(orchestrator.list_runs(limit=None))
-    flags = ("--batch", "1,2", "--max-time", "2", "--run-timeout", RUN_TIMEOUT_S)
+    flags = ("--batch", "1,2", "--max-time", "1.5", "--run-timeout", RUN_TIMEOUT_S)
     with background(ORCH, "submit", model, *flags) as controller:
         next(line for line in controller.stderr if line.startswith("rounds"))
         time.sleep(dice.uniform(0, 0.4))

@@ -125,7 +125,8 @@ def latest_per_cell(connection: sa.Connection, model: str, status: str) -> Itera
 
 
 def repeats(connection: sa.Connection, repeat_key: str, limit: int) -> Sequence[Row]:
-    statement = sa.select(runs.c.created_at, runs.c.median_ms).where(runs.c.repeat_key == repeat_key)
+    statement = sa.select(runs.c.created_at, runs.c.median_ms, runs.c.warnings)
+    statement = statement.where(runs.c.repeat_key == repeat_key)
     return connection.execute(statement.order_by(*_NEWEST_FIRST).limit(limit)).mappings().all()
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from orchestrator.errors import InputError, NoAnswerError, suggestion
 from orchestrator.history import refs
 from orchestrator.history.batches import Limit
+from orchestrator.history.facts import DISTURBANCES, disturbances
 from orchestrator.history.gate import Gate, judge
 from orchestrator.history.latest import Standings, standings
 from orchestrator.history.matching import Matching, matching
@@ -104,7 +105,7 @@ def rank_job(runs: Sequence[Run], db: Db = None) -> list[Ranking]:
 
 
 def repeats_in(store: "Store", *selections: Selection) -> Repeats:
-    """Finds the repeats of runs in the database, and in those selections that are files.
+    """Finds the undisturbed repeats of runs in the database, and in those selections that are files.
 
     A job is known by its time, which is the same in every file and database that holds it.
     """
@@ -113,16 +114,16 @@ def repeats_in(store: "Store", *selections: Selection) -> Repeats:
     exported: dict[str | None, dict[datetime, float]] = {}
     for run in (run for each in selections if each.kind == "file" for run in each.runs if rankable(run)):
         series = exported.setdefault(repeat_key(run.cell, run.outcome), {})
-        if len(series) < _RECENT_REPEATS:
+        if len(series) < _RECENT_REPEATS and not disturbances(run):
             series[run.created_at] = median_ms(run)
     found: dict[str, dict[datetime, float]] = {}
 
     def repeats(a: Run, b: Run) -> list[list[float]]:
         keyed = {key: run for run in (a, b) if (key := repeat_key(run.cell, run.outcome))}
         for key in keyed.keys() - found.keys():
-            found[key] = exported.get(key, {}) | store.repeats(keyed[key], _RECENT_REPEATS)
+            found[key] = exported.get(key, {}) | store.repeats(keyed[key], _RECENT_REPEATS, DISTURBANCES)
         own = (a.created_at, b.created_at)  # a real change between them must not widen its own interval
-        return [[median for time, median in found[key].items() if time not in own] for key in keyed]
+        return [[median for time, median in sorted(found[key].items()) if time not in own] for key in keyed]
 
     return repeats
 

@@ -8,7 +8,7 @@ from orchestrator.report import gate_view, labels
 from orchestrator.report.text import visible
 
 _ELEMENTS = {"regression": "failure", "missing": "error", "inconclusive": "skipped", "skipped": "skipped"}
-_PLAIN = re.compile(r"[A-Za-z0-9 .,;:()%/=+-]*")
+_PLAIN = re.compile(r"(?:[A-Za-z0-9.,;:()%/=+-]|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9]))*")
 
 
 def markdown(gate: Gate) -> str:
@@ -16,7 +16,7 @@ def markdown(gate: Gate) -> str:
     columns = list(rows[0])
     table = [columns, ["---:" if name in gate_view.NUMBERS else "---" for name in columns]]
     for row in rows:
-        cells = [_text(row[name]) for name in columns]
+        cells = [_text(row[name]).replace("|", "\\|") for name in columns]
         table.append([f"**{cell}**" for cell in cells] if row["result"] == "regression" else cells)
     blocks = [f"### {_text(gate_view.headline(gate))}", "\n".join(f"| {' | '.join(row)} |" for row in table)]
     sections = {
@@ -58,7 +58,7 @@ def junit(gate: Gate) -> str:
 def _text(words: str) -> str:
     """A word that could be markup, a link or a mention goes in a code span, where forges leave it alone."""
     written = " ".join(map(_word, visible(words).split()))
-    return re.sub(r"^(\d*)([-+.)])(?= |$)", r"\1\\\2", written)  # or it would start a list
+    return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", written)  # or it would start a list
 
 
 def _word(word: str) -> str:
@@ -66,7 +66,7 @@ def _word(word: str) -> str:
         return word
     fence = "`" * (1 + max(map(len, re.findall("`+", word)), default=0))
     space = " " if "`" in word else ""
-    return fence + space + word.replace("|", "\\|") + space + fence
+    return fence + space + word + space + fence
 
 
 def _xml(words: str) -> str:

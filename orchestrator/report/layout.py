@@ -79,7 +79,7 @@ class Grid:
             rows.insert(0, {name: name for name in names})
         widths = {name: max(cell_len(row[name]) for row in rows) for name in names}
         room = options.max_width - len(self.indent)
-        if self.picture in widths and (not _can_draw(console) or _span(widths.values(), 2) > room):
+        if self.picture in widths and (not _can_draw(console) or _span(widths.values(), 1) > room):
             del widths[self.picture]
         for name in reversed(self.optional):
             if _span(widths.values(), 2) > room:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .interval import CONFIDENCE, MIN_ROUNDS, checked
+from .steps import LEAST_STAY
 
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
 
@@ -48,10 +49,10 @@ def job_allowance(
 ) -> Allowance:
     """How much a run's median varies from job to job: a guess, pooled with history.
 
-    Each of `repeats` holds the medians, one per job, of one artifact on one worker. Each of `rounds` holds
-    the rounds' medians of a run being compared, whose spread may raise the guess.
+    Each of `repeats` holds the medians of one artifact on one worker, one per job, in time order. Each of
+    `rounds` holds the rounds' medians of a run being compared, whose spread may raise the guess.
     """
-    series = [[math.log(time) for time in checked(medians)] for medians in repeats if len(medians) > 1]
+    series = [level for medians in repeats if len(medians) > 1 for level in _levels(medians)]
     squares = sum(statistics.variance(logs) * (len(logs) - 1) for logs in series)
     freedom = sum(len(logs) - 1 for logs in series)
     restless = [(_SHARE_OF_ROUND_SPREAD * _spread(medians)) ** 2 for medians in rounds if len(medians) > 1]
@@ -95,6 +96,16 @@ def verdict(low: float, high: float) -> Verdict:
     if low >= 1 / (1 + SAME_WITHIN) and high <= 1 + SAME_WITHIN:
         return "same"
     return "inconclusive"
+
+
+def _levels(medians: Sequence[float]) -> list[list[float]]:
+    """The log times, parted at a clean step that has lasted: a machine that changed is not a noisy one."""
+    logs = [math.log(time) for time in checked(medians)]
+    for cut in range(LEAST_STAY, len(logs) - LEAST_STAY + 1):
+        low, high = sorted((logs[:cut], logs[cut:]), key=min)
+        if min(high) - max(low) > max(max(low) - min(low), max(high) - min(high)):
+            return [low, high]
+    return [logs]
 
 
 def _spread(times: Sequence[float]) -> float:

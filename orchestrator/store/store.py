@@ -105,12 +105,13 @@ class Store(JobStore):
         with self._read() as connection:
             return _runs(connection, list(queries.latest_per_cell(connection, model, status)))
 
-    def repeats(self, run: Run, limit: int) -> dict[datetime, float]:
+    def repeats(self, run: Run, limit: int, unless_warned: Collection[str] = ()) -> dict[datetime, float]:
         """Each job's time and median, among the latest `limit` runs of the same code on the same worker."""
         key = rows.repeat_key(run.cell, run.outcome)
         with self._read() as connection:
             found = queries.repeats(connection, key, limit) if key else []
-        return {row["created_at"]: row["median_ms"] for row in found}
+        sound = (row for row in found if all(each["code"] not in unless_warned for each in row["warnings"]))
+        return {row["created_at"]: row["median_ms"] for row in sound}
 
     def names(self, of: Literal["model", "device", "runtime"]) -> list[str]:
         with self._read() as connection:

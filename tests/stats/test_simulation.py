@@ -72,3 +72,39 @@ def test_variation_between_jobs_is_not_called_a_change(job_noise, repeats):
 
 def test_steady_runs_are_rarely_said_to_drift():
     assert np.mean([stats.drift(run) is not None for run in runs("skewed", 0.03)]) <= 0.03
+
+
+def apart(job_noise, round_noise, cells, seed):
+    """One job's cells against another's, with no history. Half the variance is common to a job."""
+    rng = np.random.default_rng(seed)
+    pool = runs("skewed", round_noise)
+    shifts = job_noise * (rng.normal(size=(2, 1)) + rng.normal(size=(2, cells))) / math.sqrt(2)
+    sides = [[np.multiply(pool[rng.integers(TRIALS)], math.exp(x)) for x in side] for side in shifts]
+    return [stats.ratio(a, b, stats.job_allowance((), (a, b))) for a, b in zip(*sides, strict=True)]
+
+
+def test_restless_rounds_widen_the_allowance_of_a_host_with_no_history():
+    rng = np.random.default_rng(2)
+    fooled, fooled_by_guess = [], []
+    for _ in range(500):
+        a, b = np.exp(rng.normal(0, 0.07, (2, 1)) + rng.normal(0, 0.07, (2, BUDGET_ROUNDS)))
+        fooled.append(stats.ratio(a, b, stats.job_allowance((), (a, b))).verdict in ("faster", "slower"))
+        fooled_by_guess.append(stats.ratio(a, b, stats.job_allowance()).verdict in ("faster", "slower"))
+    assert np.mean(fooled) <= 0.05 < np.mean(fooled_by_guess)
+
+
+def test_slow_spells_of_a_steady_host_are_learnt_from_history():
+    history = [1.27 if job % 12 == 0 else 1 + job % 5 / 1000 for job in range(48)]
+    run = runs("skewed", 0.01)[0]
+    assert stats.ratio(run, np.multiply(run, 1.27), stats.job_allowance([history])).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("cells", [1, 20])
+def test_gate_rarely_cries_wolf_and_finds_a_fifth_in_one_cell(cells):
+    alarms, finds = [], []
+    for seed in range(200):
+        (low, high), *others = [(each.ci_low, each.ci_high) for each in apart(0.02, 0.01, cells, seed)]
+        alarms.append(any(stats.slowdowns([(low, high), *others])))
+        finds.append(stats.slowdowns([(1.2 * low, 1.2 * high), *others])[0])
+    assert np.mean(alarms) <= 0.05
+    assert np.mean(finds) >= (0.95 if cells == 1 else 0.6)

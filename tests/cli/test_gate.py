@@ -1,0 +1,130 @@
+import re
+from dataclasses import replace
+from html import unescape
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests import support
+from tests.history.made import disturbed, observed, orch, orch_json, submit
+from tests.store.sample_values import FAILED, cell, outcome, wrong
+
+BASE, BERT = (cell(), outcome(10)), (cell("bert"), outcome(40))
+
+
+def results(line):
+    return [each["result"] for each in orch_json(line)["cells"]]
+
+
+@pytest.mark.parametrize(
+    ("job", "expected", "status"),
+    [
+        ([(cell(), outcome(10.4)), BERT], ["passed", "passed"], 0),
+        ([(cell(), outcome(5)), BERT], ["passed", "passed"], 0),
+        ([(cell(), outcome(10.7)), BERT], ["inconclusive", "passed"], 0),
+        ([(cell(weights="w2"), outcome(12)), BERT], ["regression", "passed"], 3),
+        ([(cell(), outcome(12))], ["regression", "missing"], 3),
+        ([BASE], ["passed", "missing"], 4),
+        ([BASE, BERT, (cell("new"), outcome())], ["passed", "passed", "missing"], 4),
+        ([(cell(), FAILED), BERT], ["missing", "passed"], 4),
+        ([(cell(), wrong()), BERT], ["missing", "passed"], 4),
+        ([(cell(), observed(10, cold_cache=True)), BERT], ["missing", "passed", "missing"], 4),
+        ([(cell(device="t4"), outcome()), BERT], ["missing", "passed", "missing"], 4),
+    ],
+)
+def test_each_cell_gets_a_result_and_the_worst_decides(job, expected, status):
+    submit(BASE, BERT)
+    submit(*job)
+    assert (results("gate 2 --baseline job:1"), orch("gate 2 --baseline job:1").status) == (expected, status)
+
+
+def test_a_runner_with_no_history_finds_a_fifth_in_one_of_many_cells():
+    others = [(cell(f"m{n}"), outcome()) for n in range(19)]
+    submit(BASE, *others, db="main.db")
+    orch("export --db main.db --out main.json")
+    submit((cell(), outcome(12)), *others)
+    done = support.orch("gate", "latest", "--baseline", "main.json", status=3)
+    assert "1 of 20 cells slower by more than 5%" in " ".join(done.stdout.split())
+    assert orch("gate latest --baseline main.json --threshold 25%").status == 0
+
+
+def test_more_comparisons_need_more_evidence():
+    others = [(cell(f"m{n}"), outcome()) for n in range(19)]
+    submit(BASE, *others)
+    submit((cell(), outcome(11.3)), *others)
+    assert results("gate 2 --baseline 1 --allow-missing")[:2] == ["regression", "skipped"]
+    assert results("gate 2 --baseline job:1")[:2] == ["inconclusive", "passed"]
+
+
+def test_allow_missing_excuses_neither_a_failure_nor_an_empty_comparison():
+    submit(BASE, BERT)
+    submit(BASE)
+    submit(BASE, (cell("bert"), FAILED))
+    submit((cell("new"), outcome()))
+    assert [orch(f"gate {job} --baseline job:1 --allow-missing").status for job in (2, 3, 4)] == [0, 4, 4]
+
+
+@pytest.mark.parametrize("code", ["throttled", "gpu_shared", "busy_host"])
+def test_a_disturbed_run_is_no_baseline(code):
+    submit(BASE, branch="main")
+    submit((cell(), disturbed(15, code)), branch="main")
+    submit((cell(), outcome(15)))
+    alone = orch("gate 3 --baseline job:2")
+    assert alone.status == 4 and code in alone.words
+    [found] = orch_json("gate 3 --baseline tag:branch=main")["cells"]
+    assert (found["baseline_run"], found["result"]) == (1, "regression")
+
+
+def test_neither_disturbed_repeats_nor_a_lasting_step_hide_a_regression():
+    for result in (*[outcome(10)] * 4, disturbed(30, "throttled"), *[outcome(12)] * 4):
+        submit((cell(), result))
+    assert orch("gate latest --baseline job:1").status == 3
+
+
+def test_a_job_is_not_its_own_baseline_by_accident():
+    submit(BASE, branch="main")
+    assert [orch(f"gate 1 --baseline {ref}").status for ref in ("tag:branch=main", "latest")] == [4, 4]
+    assert "same_run" in orch("gate 1 --baseline job:1").stderr
+    submit((cell(), outcome(15)), branch="main")
+    orch("export --out all.json")
+    for ref in ("tag:branch=main", "latest", "all.json"):
+        assert orch(f"gate latest --baseline {ref}").status == 3
+
+
+def test_a_new_graph_is_held_to_the_newest_old_one_and_says_so():
+    submit((cell(graph="oldest"), outcome(99)), branch="main")
+    submit(BASE, branch="main")
+    submit((cell(graph="deeper"), outcome(12)))
+    result = orch("gate 3 --baseline tag:branch=main")
+    assert result.status == 3 and "DIFFERENT WORKLOADS: runs 2 and 3 differ in graph" in result.words
+    assert results("gate 3 --baseline tag:branch=main") == ["regression"]
+
+
+def test_files_hold_every_cell_and_names_stay_text():
+    name = "a|b <img src=x> `c` *d* [e](f) @team :tada: www.example.com &amp;\x1b"
+    submit((cell(name), outcome(10)), BERT, BASE)
+    submit((cell(name), outcome(20)), (cell("bert"), replace(FAILED, error=name)), BASE, **{name: name})
+    assert orch("gate 2 --baseline job:1 --markdown out/pr.md --junit out/junit.xml").status == 3
+    suite = ElementTree.parse("out/junit.xml").find("testsuite")
+    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "1"]
+    assert [case[0].tag for case in suite] == ["failure", "error", "system-out"]
+    page = MarkdownIt().enable("table").render(Path("out/pr.md").read_text())
+    assert not re.search("<img|<a |<em", page) and page.count("<td") == 15
+    shown = name.replace("\x1b", "\\x1b")
+    assert shown in suite[0].get("name") and unescape(re.sub("<.*?>", "", page)).count(shown) >= 3
+
+
+def test_every_json_field_is_documented():
+    for ms in (10, 10, 10, 20, 20, 20):
+        submit((cell(), outcome(ms)), (cell(device="t4"), outcome()))
+    documented = set(re.findall(r"\w+", (Path(__file__).parents[2] / "docs/json.md").read_text()))
+
+    def fields(value):
+        if isinstance(value, dict):
+            return {*value, *(name for key in value if key != "runs" for name in fields(value[key]))}
+        return {name for item in value for name in fields(item)} if isinstance(value, list) else set()
+
+    for line in ("gate 6 --baseline job:1", "compare job:1 job:6", "compare", "history --changes"):
+        assert fields(orch_json(line)) <= documented

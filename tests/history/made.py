@@ -1,0 +1,48 @@
+"""Outcomes measured under particular conditions, and the commands that read them."""
+
+import json
+from dataclasses import replace
+
+import typer
+from typer.testing import CliRunner
+
+from orchestrator.cli import data, gate, history
+from orchestrator.store import Store
+from orchestrator.values import RunWarning
+from tests.store import sample_values
+from tests.store.sample_values import outcome
+
+_app = typer.Typer()
+for _command in (history.history, history.compare, gate.gate, data.export):
+    _app.command()(_command)
+
+
+def orch(line, *more):
+    """The result, with `status` as the real command would exit and `words` as its output on one line."""
+    result = CliRunner().invoke(_app, [*line.split(), *map(str, more)], env={"COLUMNS": None})
+    result.status = getattr(result.exception, "exit_status", result.exit_code)
+    result.words = " ".join(result.stdout.split())
+    return result
+
+
+def orch_json(line):
+    return json.loads(orch(line, "--json").stdout)
+
+
+def submit(*results, db=None, **tags):
+    with Store.open(db) as store:
+        return sample_values.submit(store, *results, tags=tags)
+
+
+def observed(ms, **telemetry):
+    plain = outcome(ms)
+    return replace(plain, measurement=replace(plain.measurement, telemetry=telemetry))
+
+
+def disturbed(ms, code):
+    return outcome(ms, warnings=(RunWarning(code, "fix it"),))
+
+
+def untuned(ms):
+    plain = outcome(ms)
+    return replace(plain, artifact=replace(plain.artifact, kernels=plain.artifact.kernels[:1]))

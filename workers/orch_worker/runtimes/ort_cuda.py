@@ -105,6 +105,13 @@ def computed_on_cpu(nodes: Iterable[Mapping[str, Any]]) -> list[str]:
 def explained(error: Exception) -> Exception:
     if re.search("out of memory|Failed to allocate|ALLOC_FAILED|Available memory of", str(error)):
         return FaultError("out_of_memory", "onnxruntime ran out of the card's memory; try a smaller --batch")
+    if failure := re.search(r"CU\w+ failure (\d+): [^;\n]*[^;\s]", str(error)):  # amid C++ signatures
+        unreachable = failure[0].startswith("CUDA") and failure[1] in ("35", "100")  # no driver, no device
+        return FaultError(
+            "cpu_fallback" if unreachable else "runtime",
+            f"onnxruntime failed on the card ({failure[0]}); check the driver, and install a build "
+            "for this card, as `orch workers add --runtimes onnxruntime` does",
+        )
     return error
 
 

@@ -30,7 +30,7 @@ def _explained() -> Iterator[None]:
 
 class OnCpu:
     def __init__(self, model: Path, inputs: Sequence[Array], place: Placement) -> None:
-        self._given = [torch.from_numpy(np.require(array, requirements="CW")) for array in inputs]
+        self._given = [torch.from_numpy(np.require(array, requirements=["C", "W"])) for array in inputs]
         self._inputs = [tensor.to(place.device, copy=True) for tensor in self._given]
         self._program = Program(patterns.fused(folded(graph.read(model), self._inputs, place)), place)
         self._outputs: list[torch.Tensor] = []

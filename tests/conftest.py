@@ -4,6 +4,8 @@ from hypothesis import settings
 from orch_worker import gpu
 from tests.support import dense_model
 
+pytest_plugins = ["tests.postgres"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

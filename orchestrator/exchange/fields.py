@@ -173,12 +173,13 @@ class RunFields(_Fields):
 
     def _outcome(self) -> values.Outcome:
         run, built = vars(self), vars(self.artifact)  # `_whole` has ruled out the Nones
-        measurement = self.latency_ms and values.Measurement(
-            samples=run["sample_count"],
-            **{name: run[name] for name in ("latency_ms", "phases_ms", "round_medians_ms")},
-            **{name: run[name] for name in ("outliers", "stopped", "telemetry")},
-        )
-        artifact = None
+        measurement, artifact = None, None
+        if self.latency_ms:
+            measurement = values.Measurement(
+                samples=run["sample_count"],
+                **{name: run[name] for name in ("latency_ms", "phases_ms", "round_medians_ms")},
+                **{name: run[name] for name in ("outliers", "stopped", "telemetry")},
+            )
         if self.artifact.key is not None:
             artifact = values.Artifact(
                 size=built["size_bytes"],
@@ -199,7 +200,7 @@ class RunFields(_Fields):
             check=self.check,
             artifact=artifact,
             uploaded_bytes=self.artifact.uploaded_bytes,
-            worker=self.worker and values.Worker(**vars(self.worker)),
+            worker=values.Worker(**vars(self.worker)) if self.worker else None,
             warnings=self.warnings,
             queue_seconds=self.queue_seconds,
             attempts=self.attempts,

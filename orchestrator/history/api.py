@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
-from orchestrator.errors import InputError, suggestion
+from orchestrator.errors import InputError
 from orchestrator.history import refs
-from orchestrator.history.dates import When, moment
-from orchestrator.values import Run, Status
+from orchestrator.history.dates import When
+from orchestrator.history.filters import as_filter
+from orchestrator.values import Run
 
 if TYPE_CHECKING:
     from orchestrator.store import Store
@@ -30,25 +31,18 @@ def history(
 
     `model` is a name, or the path that it was submitted as. A whole day as `until` is included.
     """
-    from orchestrator.store import Filter
-
-    if status is not None and (status := status.lower()) not in (known := get_args(Status)):
-        raise InputError(f'no status "{status}"{suggestion(status, known)}; use one of {", ".join(known)}')
     if limit is not None and limit < 0:
         raise InputError(f"the limit cannot be {limit}; give a number of runs")
-    start = None if since is None else moment(since)
-    end = None if until is None else moment(until, end=True)
-    if start and end and start > end:
-        raise InputError(f'"since" ({since}) is later than "until" ({until}); swap them')
     with _open(db) as store:
-        wanted = Filter(
-            model=model and refs.model_name(store, model),
-            device=device and refs.spelled_as(device, store.names("device")),
-            runtime=runtime and runtime.lower(),
-            tags=tags or {},
+        wanted = as_filter(
+            store,
+            model=model,
+            device=device,
+            runtime=runtime,
+            tags=tags,
             status=status,
-            since=start,
-            until=end,
+            since=since,
+            until=until,
             job=job,
         )
         return store.runs(wanted, limit)

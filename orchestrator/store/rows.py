@@ -59,7 +59,7 @@ def artifact_row(artifact: Artifact) -> dict[str, Any]:
         "sha256": artifact.sha256,
         "size": artifact.size,
         "target": artifact.target.spec,
-        "kernels": [asdict(kernel) for kernel in artifact.kernels],
+        "kernels": [vars(kernel) for kernel in artifact.kernels],
     }
 
 

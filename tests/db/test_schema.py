@@ -1,4 +1,6 @@
 import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from orch_db import migrations, schema
@@ -7,7 +9,9 @@ from orch_db.database import Database
 
 def definitions(connection):
     """Each table's and index's SQL, whatever the order of its constraints."""
-    rows = connection.exec_driver_sql("SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL")
+    rows = connection.exec_driver_sql(
+        "SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL AND type != 'view'"
+    )
     return {
         name: sorted(line.strip(" \t,") for line in sql.splitlines())
         for name, sql in rows
@@ -28,11 +32,9 @@ def test_revision_is_the_newest_migration():
     assert ScriptDirectory.from_config(migrations.config()).get_heads() == [schema.REVISION]
 
 
-def test_schema_can_be_stated_for_postgresql():
-    statements = []
-    engine = sa.create_mock_engine(
-        "postgresql://", lambda sql, *_: statements.append(str(sql.compile(dialect=engine.dialect)))
-    )
-    schema.metadata.create_all(engine, checkfirst=False)
-    assert sum("CREATE TABLE" in each for each in statements) == len(schema.metadata.tables)
-    assert any("median_ms DOUBLE PRECISION" in each for each in statements)
+def test_migrations_build_the_schema_on_postgresql(new_postgres_database):
+    database = Database.open(new_postgres_database())
+    with database.read() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
+        assert compare_metadata(context, schema.metadata) == []
+    database.close()

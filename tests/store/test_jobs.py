@@ -3,12 +3,16 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from orchestrator.history.pairing import pair
 from orchestrator.jobs.endings import is_missing
 from orchestrator.jobs.recorder import Recorder
 from orchestrator.store import Sitting, Store, controller
 from orchestrator.values import Outcome
 from tests.store.sample_values import FAILED, cell, outcome, start, wrong
+
+pytestmark = pytest.mark.usefixtures("db")
 
 
 def statuses(store):

@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import sqlite3
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from orchestrator.store import Filter, Store, controller
+from tests.postgres import execute
 from tests.store.sample_values import cell, outcome, start, submit
 
 PRELUDE = """
@@ -31,13 +30,13 @@ def python(code):
     )
 
 
-def test_processes_that_create_the_database_together_all_store_their_runs(tmp_path):
+def test_processes_that_create_the_database_together_all_store_their_runs(new_db):
     code = """
 for path in iter(lambda: input("ready\\n"), ""):
     with Store.open(path) as store:
         submit(store, (cell(), result), (cell(), result))
 """
-    paths = [tmp_path / f"{number}.db" for number in range(6)]
+    paths = [new_db() for _ in range(3)]
     with contextlib.ExitStack() as stack:
         writers = [stack.enter_context(python(code)) for _ in range(4)]
         for line in [*paths, ""]:
@@ -49,7 +48,7 @@ for path in iter(lambda: input("ready\\n"), ""):
             assert [store.run(id).outcome for id in range(1, 9)] == [outcome()] * 8
 
 
-def test_threads_that_end_the_same_run_agree_on_one_outcome():
+def test_threads_that_end_the_same_run_agree_on_one_outcome(db):
     with Store.open() as store, ThreadPoolExecutor(8) as pool:
         start(store, cell())
         runs = list(pool.map(lambda ms: store.finish_run(1, outcome(ms)), range(1, 17)))
@@ -58,7 +57,7 @@ def test_threads_that_end_the_same_run_agree_on_one_outcome():
         assert sorted(jobs) == list(range(2, 18))
 
 
-def test_killed_controllers_job_shows_as_interrupted():
+def test_killed_controllers_job_shows_as_interrupted(db):
     code = """
 store = Store.open()
 start(store, cell(), cell(), cell())
@@ -88,20 +87,45 @@ def test_reused_pid_is_another_process_but_a_changed_clock_is_not():
     assert not controller.is_gone(me | {"started": 0, "namespace": "another container's"})
 
 
-def test_kill_during_writes_leaves_whole_runs():
+def test_kills_during_writes_leave_whole_runs(db):
     code = """
-with Store.open() as store:
-    while True:
-        submit(store, (cell(), result), (cell(), result))
-        print(flush=True)
+import gc, os, random, signal, time
+from orchestrator.store.archive import Archive, Selection
+with Archive.open() as store:  # what is slow the first time is done once, before the forks
+    submit(store, (cell(), result), (cell(), result), tags={"a": "1", "b": "1"})
+delays = random.Random(0)
+gc.freeze()
+for _ in range(20 if "://" in store.name else 100):  # a server's own files are not at stake
+    heard, said = os.pipe()
+    if not (child := os.fork()):
+        while True:
+            runs = submit(store, (cell(), result), (cell(), result), tags={"a": "1", "b": "1"})
+            os.write(1, b"%d\\n" % runs[0].job)
+            os.write(said, b"!")
+            store.tag(Selection(ids=(runs[0].id,)), {"a": "2", "b": "2"})
+    os.close(said)
+    assert os.read(heard, 1)
+    time.sleep(delays.uniform(0, 0.025))
+    os.kill(child, signal.SIGKILL)
+    assert os.waitpid(child, 0)[1] == signal.SIGKILL
+    os.close(heard)
 """
-    for delay in (0.003, 0.011, 0.029):
-        with python(code) as process:
-            process.stdout.readline()
-            time.sleep(delay)
-            process.kill()
-    with Store.open() as store, contextlib.closing(sqlite3.connect(store.name)) as raw:
-        assert raw.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-        runs = [store.run(run.id).outcome for run in store.runs(Filter())]
-    assert len(runs) >= 6 and len(runs) % 2 == 0
-    assert all(run == outcome() or (run.error_code, run.rounds) == ("interrupted", ()) for run in runs)
+    with python(code) as process:
+        acknowledged = [int(line) for line in process.stdout]
+    assert process.returncode == 0
+    if "://" not in db:
+        assert execute(db, "PRAGMA integrity_check") == [("ok",)]
+        assert execute(db, "PRAGMA foreign_key_check") == []
+    with Store.open() as store:
+        runs = [store.run(run.id) for run in store.runs(Filter())]
+        statuses = {job.id: job.status for job in store.jobs()}
+    assert {statuses[job] for job in acknowledged} == {"done"}
+    assert "interrupted" in statuses.values() and len(runs) == 2 * len(statuses)
+    whole = outcome()
+    for run in runs:
+        cut = (run.outcome.error_code, run.outcome.rounds, statuses[run.job]) == (
+            "interrupted",
+            (),
+            "interrupted",
+        )
+        assert (run.outcome == whole or cut) and run.tags["a"] == run.tags["b"]

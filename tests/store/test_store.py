@@ -1,6 +1,4 @@
-import contextlib
 import math
-import sqlite3
 import struct
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -12,12 +10,13 @@ from hypothesis import strategies as st
 
 from orchestrator.errors import InputError
 from orchestrator.store import Filter, Store
+from orchestrator.store.archive import Archive
 from orchestrator.values import Check, Phases, Round, Worker
 from tests.store.sample_values import FAILED, cell, outcome, start, submit, wrong
 
 
 @pytest.fixture
-def store():
+def store(db):
     with Store.open() as opened:
         yield opened
 
@@ -84,8 +83,8 @@ def test_half_written_outcome_leaves_nothing(store):
 
 def test_ids_are_never_reused(store):
     submit(store, (cell(), outcome()))
-    with contextlib.closing(sqlite3.connect(store.name)) as raw:
-        raw.executescript("PRAGMA foreign_keys = ON; DELETE FROM jobs")
+    with Archive.open() as archive:
+        archive.delete({1: 1})
     [run] = submit(store, (cell(), outcome()))
     assert (run.id, run.job, len(store.runs(Filter()))) == (2, 2, 1)
 

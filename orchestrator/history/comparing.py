@@ -4,20 +4,19 @@ import contextlib
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import InputError, NoAnswerError, suggestion
 from orchestrator.history import refs
 from orchestrator.history.batches import Limit
-from orchestrator.history.facts import DISTURBANCES, disturbances
 from orchestrator.history.gate import Gate, judge
 from orchestrator.history.latest import Standings, standings
 from orchestrator.history.matching import Matching, matching
-from orchestrator.history.pairing import Pair, Ranking, Repeats, median_ms, pair, rank, rankable
+from orchestrator.history.pairing import Pair, Ranking, pair, rank
 from orchestrator.history.prices import prices
 from orchestrator.history.refs import Selection
+from orchestrator.history.repeats import repeats_in
 from orchestrator.values import Comparison, Run, Status
 
 if TYPE_CHECKING:
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
 Db = str | Path | None
 
-_RECENT_REPEATS = 50
 _ENDED: tuple[Status, ...] = ("ok", "wrong", "failed")
 
 
@@ -87,7 +85,8 @@ def gate(job: str, baseline: str, threshold: float, *, allow_missing: bool = Fal
     """A bare number is a job's id in `job`, and a run's in `baseline`, where `latest` is the job before."""
     with _open(db) as store:
         ours = refs.select(store, f"job:{job.strip()}" if job.strip().isdecimal() else job)
-        theirs = _before(store, ours) if refs.kind_of(baseline) == "latest" else refs.select(store, baseline)
+        previous = refs.kind_of(baseline) == "latest"
+        theirs = _before(store, ours) if previous else refs.select(store, baseline, or_none=True)
         return judge(ours, theirs, threshold, repeats_in(store, ours, theirs), allow_missing)
 
 
@@ -102,30 +101,6 @@ def rank_job(runs: Sequence[Run], db: Db = None) -> list[Ranking]:
     with contextlib.suppress(InputError), _open(db) as store:
         return rank(runs, repeats_in(store))
     return rank(runs)  # the results in hand must be shown, whatever has become of the database
-
-
-def repeats_in(store: "Store", *selections: Selection) -> Repeats:
-    """Finds the undisturbed repeats of runs in the database, and in those selections that are files.
-
-    A job is known by its time, which is the same in every file and database that holds it.
-    """
-    from orchestrator.store.rows import repeat_key
-
-    exported: dict[str | None, dict[datetime, float]] = {}
-    for run in (run for each in selections if each.kind == "file" for run in each.runs if rankable(run)):
-        series = exported.setdefault(repeat_key(run.cell, run.outcome), {})
-        if len(series) < _RECENT_REPEATS and not disturbances(run):
-            series[run.created_at] = median_ms(run)
-    found: dict[str, dict[datetime, float]] = {}
-
-    def repeats(a: Run, b: Run) -> list[list[float]]:
-        keyed = {key: run for run in (a, b) if (key := repeat_key(run.cell, run.outcome))}
-        for key in keyed.keys() - found.keys():
-            found[key] = exported.get(key, {}) | store.repeats(keyed[key], _RECENT_REPEATS, DISTURBANCES)
-        own = (a.created_at, b.created_at)  # a real change between them must not widen its own interval
-        return [[median for time, median in sorted(found[key].items()) if time not in own] for key in keyed]
-
-    return repeats
 
 
 def _open(db: Db) -> "Store":

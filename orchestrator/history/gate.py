@@ -122,4 +122,4 @@ def _why_no_baseline(run: Run, base: Run | None, theirs: Sequence[Run]) -> str:
     near = [each for each in theirs if (each.cell.workload.model.name, place(each)) == (name, place(run))]
     if unequal := min((unequal_work(each, run) for each in near), key=len, default=[]):
         return f"the baseline has only other workloads, which differ in {', '.join(unequal)}"
-    return "the baseline has no run of this cell"
+    return "the baseline has no run of this cell" if theirs else "the baseline has no runs of any other job"

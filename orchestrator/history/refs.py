@@ -49,8 +49,10 @@ def name_single_runs(*refs: int | str) -> bool:
     return all(kind_of(ref) in ("run", "latest") for ref in refs)
 
 
-def select(store: "Store", ref: int | str, most_tagged: int = MOST_TAGGED) -> Selection:
-    """The runs of a REF, of which there is at least one. `latest` is the newest job."""
+def select(
+    store: "Store", ref: int | str, most_tagged: int = MOST_TAGGED, *, or_none: bool = False
+) -> Selection:
+    """The runs of a REF; `latest` is the newest job. With `or_none`, a tag or a file may have none."""
     from orchestrator.store import Filter
 
     text = label = str(ref).strip()
@@ -73,14 +75,14 @@ def select(store: "Store", ref: int | str, most_tagged: int = MOST_TAGGED) -> Se
         from orchestrator.exchange import read_runs
 
         runs = sorted(read_runs(path), key=lambda run: (run.created_at, run.id), reverse=True)
-        if not runs:
+        if not runs and not or_none:
             raise InputError(f"{text} holds no runs; export some with: orch export --format json")
     else:
         raise InputError(
             f'"{text}" does not name a run; give a run id (17), job:5, tag:KEY=VALUE, latest or an exported '
             "JSON file"
         )
-    if not runs:
+    if not runs and not (or_none and kind in ("tag", "file")):
         raise InputError(f'no run in {store.name} matches "{text}"; see what is there with: orch history')
     return Selection(kind, label, tuple(runs), tuple(warnings))
 

@@ -78,14 +78,21 @@ def test_a_disturbed_run_is_no_baseline(code):
 
 
 def test_neither_disturbed_repeats_nor_a_lasting_step_hide_a_regression():
-    for result in (*[outcome(10)] * 4, disturbed(30, "throttled"), *[outcome(12)] * 4):
+    for result in (*[outcome(10)] * 4, disturbed(30, "throttled")):
         submit((cell(), result))
-    assert orch("gate latest --baseline job:1").status == 3
+    for _ in range(4):
+        submit((cell(), outcome(12)))
+        assert orch("gate latest --baseline job:1").status == 3
+    assert orch("gate 6 --baseline job:1").status == 3
 
 
 def test_a_job_is_not_its_own_baseline_by_accident():
     submit(BASE, branch="main")
-    assert [orch(f"gate 1 --baseline {ref}").status for ref in ("tag:branch=main", "latest")] == [4, 4]
+    assert [orch(f"gate 1 --baseline {ref}").status for ref in ("tag:branch=main", "latest", "tag:a=b")] == [
+        4,
+        4,
+        4,
+    ]
     assert "same_run" in orch("gate 1 --baseline job:1").stderr
     submit((cell(), outcome(15)), branch="main")
     orch("export --out all.json")

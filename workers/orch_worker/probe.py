@@ -27,7 +27,7 @@ def worker_info(spec: WorkerSpec) -> WorkerInfo:
         "os": platform.platform(),
         "libc": " ".join(platform.libc_ver()).strip(),
         "python": platform.python_version(),
-        **{each.library: version(*each.distributions) for each in installed.values()},
+        **{name: version(*each.distributions) for name, each in installed.items() if "-" not in name},
     }
     device = f"cpu:{_ranges(cpus)}"
     if spec.gpu is not None:

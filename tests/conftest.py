@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,8 @@ from orch_worker import gpu
 from tests.support import dense_model
 
 pytest_plugins = ["tests.postgres"]
+
+os.environ["TVM_FFI_DISABLE_TORCH_C_DLPACK"] = "1"  # or every `import tvm` would import torch too
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -12,7 +12,7 @@ import typer
 from orchestrator import api
 from orchestrator.cli.options import Db, Json
 from orchestrator.cli.output import note, print_json, show
-from orchestrator.cli.submit import ConfigFlag, Detach, announce, conclude
+from orchestrator.cli.submit import ConfigFlag, Detach, conclude
 from orchestrator.errors import InputError
 from orchestrator.history.tags import parse_tags
 from orchestrator.jobs.request import Request
@@ -205,7 +205,7 @@ def rerun(
     with ProgressView() as progress:
         request = replace(request, tags={**request.tags, **tags})
         runs = api.submit_request(request, fleet_file, db, progress, detach=detach)
-    (announce if detach else conclude)(runs, json)
+    conclude(runs, json, db, detached=detach)
 
 
 @db_app.command()

@@ -10,7 +10,7 @@ import typer
 from orchestrator import api
 from orchestrator.cli.options import Db, Json
 from orchestrator.cli.output import note, print_json, show
-from orchestrator.cli.submit import ConfigFlag, Detach, announce, conclude
+from orchestrator.cli.submit import ConfigFlag, Detach, conclude
 from orchestrator.errors import InputError, suggestion
 from orchestrator.jobs import control
 from orchestrator.jobs.request import Request
@@ -71,7 +71,7 @@ def wait(
             note(f"Job {found.id} goes on. Stop it with: orch cancel {found.id}")
             raise
         runs = store.runs_of(found.id)
-    conclude(runs, json)
+    conclude(runs, json, db)
 
 
 def cancel(job: JobRef, db: Db = None, json: Json = False) -> None:
@@ -115,7 +115,7 @@ def resume(
             runs = store.runs_of(found.id)
             if detach and not json:
                 return print(found.id)
-    (announce if detach else conclude)(runs, json)
+    conclude(runs, json, db, detached=detach)
 
 
 def _counted(counts: Mapping[str, int]) -> str:

@@ -118,10 +118,10 @@ def submit(
         return _list_cells(request.checked(), config, json)
     with ProgressView() as progress:
         runs = api.submit_request(request, config, db, progress, detach=detach)
-    (announce if detach else conclude)(runs, json)
+    conclude(runs, json, db, detached=detach)
 
 
-def announce(runs: Sequence[Run], json: bool) -> None:
+def _announce(runs: Sequence[Run], json: bool) -> None:
     """Print the id of a job that goes on in the background."""
     from orchestrator.report.records import run_record
 
@@ -132,15 +132,17 @@ def announce(runs: Sequence[Run], json: bool) -> None:
     note(f"Job {job} runs in the background. Get its results with: orch wait {job}")
 
 
-def conclude(runs: Sequence[Run], json: bool) -> None:
+def conclude(runs: Sequence[Run], json: bool, db: str | None, *, detached: bool = False) -> None:
     """Print a job's runs, and exit with its status."""
     from orchestrator.report.records import run_record
     from orchestrator.report.tables import job_summary
 
+    if detached:
+        return _announce(runs, json)
     if json:
         print_json({"job": runs[0].job, "runs": [run_record(run) for run in runs]})
     else:
-        show(job_summary(runs))
+        show(job_summary(runs, db))
     warnings: dict[str, list[tuple[int, str]]] = {}
     errors: dict[str, list[int]] = {}
     for run in runs:

@@ -9,6 +9,7 @@ from orch_worker import cores, gpu
 
 _IDLE_SHARE = 0.10
 _LOOK_S = 0.5
+_CLOCK_TICK_S = 0.01  # the system counts a core's time in these, so a short round may be a whole tick off
 
 
 class Neighbours:
@@ -20,7 +21,8 @@ class Neighbours:
 
     def share(self) -> float:
         available = (time.monotonic() - self._start) * len(self._cpus)
-        return round(min(1.0, max(0.0, (self._others_seconds() - self._before) / available)), 3)
+        taken = self._others_seconds() - self._before - _CLOCK_TICK_S * len(self._cpus)
+        return round(min(1.0, max(0.0, taken / available)), 3)
 
     def _others_seconds(self) -> float:
         times = psutil.cpu_times(percpu=True)

@@ -91,7 +91,7 @@ def test_filters_choose_what_is_ranked_and_drawn(opened):
     page.click("#clear")
     for name, value in (("device", "p4"), ("device", "t4"), ("batch", "1"), ("precision", "fp32")):
         choose(page, name, value)
-    assert answer.inner_text() == "p4 · tvm and t4 · tvm are too close to call."
+    assert answer.inner_text() == "Inconclusive between p4 · tvm and t4 · tvm."
     choose(page, "model", "bert")
     assert page.inner_text("#count") == "1 of 9 runs" and page.locator(".chart").count() == 0
     choose(page, "runtime", "tvm")

@@ -29,22 +29,23 @@ function answer([best, ...others]) {
   if (others.some((run) => !pairOf(best, run))) return [name, " has the lowest median; no verdict is stored."];
   const close = others.find((run) => pairOf(best, run).verdict !== "slower");
   if (!close) return [name, " is fastest."];
-  const same = pairOf(best, close).verdict === "same";
-  return [name, " and ", el("b", {}, close.place.label), same ? " are within 5%." : " are too close to call."];
+  const both = [name, " and ", el("b", {}, close.place.label)];
+  return pairOf(best, close).verdict === "same" ? [...both, " are within 5%."] : ["Inconclusive between ", ...both, "."];
 }
 
 function comparisonNotes(shown, newest) {
   const cautions = distinct(shown.flatMap((run) => pairOf(shown[0], run)?.cautions ?? []));
-  const warned = (run) => [
-    span("warn", run.warnings.map(([code]) => code).join(", ")),
-    span("soft", ` in run ${run.id}, ${run.place.label}`),
-  ];
+  function warned(code) {
+    const runs = shown.filter((run) => run.warnings.some(([own]) => own === code));
+    const named = runs.map((run) => `run ${run.id} (${run.place.label})`).join(", ");
+    return [span("warn", code), span("soft", ` in ${runs.length > 1 && runs.length === shown.length ? "every run" : named}`)];
+  }
   const hardware = (run) => span("soft", `${run.place.label} ran on ${run.worker?.summary ?? "unknown hardware"}.`);
   const unranked = (run) => span("bad", `${run.place.label}: its newest run, ${run.id}, is not ranked (${run.status}).`);
   return [
     ...newest.filter((run) => !run.ms).slice(0, MOST_ROWS).map(unranked),
     ...cautions.map((index) => span("warn", data.cautions[index])),
-    ...shown.filter((run) => run.warnings.length).map(warned),
+    ...distinct(shown.flatMap((run) => run.warnings.map(([code]) => code))).map(warned),
     ...shown.filter((run) => AMBIGUOUS.has(run.place.device)).map(hardware),
   ];
 }

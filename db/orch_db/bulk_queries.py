@@ -1,6 +1,6 @@
 """The statements about many runs at once."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import sqlalchemy as sa
@@ -9,6 +9,7 @@ from orch_db.queries import UNENDED, Filter, Row, is_id
 from orch_db.schema import artifacts, jobs, rounds, runs, tags, workers, workloads
 
 Condition = sa.ColumnElement[bool]
+Pages = Generator[Sequence[Row], None, None]
 
 _PAGE = 100  # rows in memory at once
 
@@ -49,11 +50,11 @@ def condition(selection: Selection, abandoned: Collection[int]) -> Condition:
     return named & matching(selection.wanted)
 
 
-def pages_of_runs(connection: sa.Connection, where: Condition) -> Iterator[Sequence[Row]]:
+def pages_of_runs(connection: sa.Connection, where: Condition) -> Pages:
     return _pages(connection, runs.select().where(where).order_by(runs.c.id))
 
 
-def pages_of_jobs(connection: sa.Connection, where: Condition) -> Iterator[Sequence[Row]]:
+def pages_of_jobs(connection: sa.Connection, where: Condition) -> Pages:
     """The jobs of the runs that match."""
     with_runs = jobs.c.id.in_(sa.select(runs.c.job_id).where(where))
     return _pages(connection, jobs.select().where(with_runs).order_by(jobs.c.id))
@@ -87,8 +88,7 @@ def delete_runs(connection: sa.Connection, job_of: Mapping[int, int]) -> None:
         (artifacts, runs.c.artifact),
         (workers, runs.c.worker),
     ):
-        used = sa.select(column).where(column.is_not(None)).distinct()
-        connection.execute(table.delete().where(table.c.digest.not_in(used)))
+        connection.execute(table.delete().where(~sa.exists().where(column == table.c.digest)))
 
 
 def replace_run(connection: sa.Connection, run: int, values: Row) -> None:
@@ -102,7 +102,7 @@ def has_twin(connection: sa.Connection, run: Row) -> bool:
     return connection.scalar(sa.select(runs.c.id).where(*same).limit(1)) is not None
 
 
-def _pages(connection: sa.Connection, statement: sa.Executable) -> Iterator[Sequence[Row]]:
+def _pages(connection: sa.Connection, statement: sa.Executable) -> Pages:
     with connection.execute(statement, execution_options={"yield_per": _PAGE}) as found:
         yield from found.mappings().partitions(_PAGE)
 

@@ -134,6 +134,8 @@ runs = Table(
     Index("ix_runs_status", "status", "created_at", "id"),
     Index("ix_runs_cell", "model", "status", "cell_key", "created_at", "id"),
     Index("ix_runs_repeat", "repeat_key", "created_at", "id"),
+    # Without these, deleting a row that runs could refer to reads every run.
+    *(Index(f"ix_runs_{name}", name) for name in ("workload", "artifact", "worker")),
     sqlite_autoincrement=True,
 )
 

@@ -43,12 +43,12 @@ def import_file(path: Path | str, db: Place) -> Merged:
 
 
 def choose(store: Archive, named: Sequence[str], filters: Mapping[str, Any]) -> Selection:
-    """The runs of any of these REFs, or of all without one, that match the filters. None is read."""
+    """The runs of any of these REFs, or of all without one, that match the filters."""
     ids, groups = [], []
     for ref in named:
-        if _is_file(ref):
-            raise InputError(f"{ref} is a file, not stored runs; merge it first with: orch import {ref}")
         found = refs.select(store, ref, most_tagged=1)  # which refuses a REF that names nothing
+        if found.kind == "file":
+            raise InputError(f"{ref} is a file, not stored runs; merge it first with: orch import {ref}")
         if found.kind == "run":
             ids.append(found.runs[0].id)
         elif found.kind == "tag":

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from orch_db import bulk_queries, job_queries, queries, schema
-from orch_db.bulk_queries import Condition, Selection
+from orch_db.bulk_queries import Condition, Pages, Selection
 from orch_db.errors import QueryError
 from orchestrator.errors import InputError
 from orchestrator.exchange.values import Merged, PortableJob, PortableRun
@@ -28,26 +28,30 @@ class Snapshot:
     _connection: Connection
     _where: Condition
     _abandoned: set[int]
+    _walks: contextlib.ExitStack  # one that is left part of the way must end before its connection does
 
     def jobs(self) -> Iterator[PortableJob]:
-        for page in bulk_queries.pages_of_jobs(self._connection, self._where):
+        for page in self._walk(bulk_queries.pages_of_jobs(self._connection, self._where)):
             yield from (PortableJob(row["uuid"], job_as_shown(row, self._abandoned)) for row in page)
 
     def runs(self, *, rounds: bool = False) -> Iterator[PortableRun]:
-        for page in bulk_queries.pages_of_runs(self._connection, self._where):
+        for page in self._walk(bulk_queries.pages_of_runs(self._connection, self._where)):
             shown = [run_as_shown(row, self._abandoned) for row in page]
             for related in queries.with_related(self._connection, shown):
                 row = related.run
                 run = rows.run_from(related, queries.rounds_of(self._connection, row["id"]) if rounds else ())
                 yield PortableRun(row["uuid"], row["started_at"], run)
 
+    def _walk(self, pages: Pages) -> Pages:
+        return self._walks.enter_context(contextlib.closing(pages))
+
 
 class Archive(Store):
     @contextlib.contextmanager
     def snapshot(self, selection: Selection) -> Iterator[Snapshot]:
         abandoned = self._abandoned_jobs()
-        with self._read() as connection:
-            yield Snapshot(connection, bulk_queries.condition(selection, abandoned), abandoned)
+        with self._read() as connection, contextlib.ExitStack() as walks:
+            yield Snapshot(connection, bulk_queries.condition(selection, abandoned), abandoned, walks)
 
     def merge(self, jobs: Iterable[PortableJob], runs: Iterable[PortableRun]) -> Merged:
         """Add what is new, all or nothing."""

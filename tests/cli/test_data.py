@@ -31,6 +31,15 @@ def test_export_can_be_piped_into_import_and_backed_up():
     assert "--format" in error_line("export", "--out", "runs.xlsx")
 
 
+def test_export_into_a_pipe_that_closes_ends_quietly(db):
+    fill()
+    reader, writer = os.pipe()
+    os.close(reader)
+    with background(ORCH, "export", "--json", stdout=writer) as process:
+        os.close(writer)
+        assert process.stderr.read() == ""
+
+
 def test_sql_prints_a_table_json_or_csv():
     fill()
     query = "SELECT id, '=1+1' AS id, -median_ms AS ms FROM v_runs WHERE id IN (2, 5) ORDER BY 1;"

@@ -16,9 +16,11 @@ from orchestrator.errors import InputError
 from orchestrator.exchange import read_runs
 from orchestrator.exchange.exporters import EXPORTERS
 from orchestrator.exchange.exporters.as_markdown import literal
+from orchestrator.exchange.transfer import choose
 from orchestrator.history.frames import COLUMNS
 from orchestrator.report.text import visible
 from orchestrator.store import Store, controller
+from orchestrator.store.archive import Archive
 from tests.exchange.sample_history import AWKWARD, exported, fill
 from tests.store.sample_values import cell, outcome, start, submit
 
@@ -83,6 +85,13 @@ def test_refs_and_filters_choose_what_history_would(db, tmp_path, monkeypatch):
     assert ids("5", "job:3", "tag:release=1.4", "1") == [1, 2, 3, 5, 6, 7]
     assert ids("job:1", status="ok") == [1, 2] and ids("latest") == [8]
     assert ids(str(exported(tmp_path / "all.json")), device="t4") == [4, 5, 7]
+
+
+def test_a_file_never_stands_for_the_stored_runs_with_its_ids(tmp_path):
+    fill()
+    exported(tmp_path / "a.json").rename("baseline")
+    with Archive.open() as store, pytest.raises(InputError, match="is a file"):
+        choose(store, [" baseline"], {})
 
 
 def test_failed_export_leaves_the_old_file_and_never_replaces_a_database(tmp_path, monkeypatch):

@@ -44,8 +44,11 @@ def select(store, text):
 
 
 def make_older(db):
-    drops = (f"DROP VIEW {view}" for view in VIEWS)
-    execute(db, *drops, "DROP INDEX ix_jobs_time", "UPDATE orch_version SET version_num = '0001'")
+    views = (f"DROP VIEW {view}" for view in VIEWS)
+    indexes = (
+        f"DROP INDEX ix_{name}" for name in ("jobs_time", "runs_workload", "runs_artifact", "runs_worker")
+    )
+    execute(db, *views, *indexes, "UPDATE orch_version SET version_num = '0001'")
 
 
 def test_views_are_documented_and_agree_with_the_flat_records(store):

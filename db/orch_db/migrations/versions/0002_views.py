@@ -1,4 +1,4 @@
-"""Add the views of `orch sql`, and list jobs by time, since an imported job's id says nothing of its age."""
+"""Add the views of `orch sql`, and indexes for listing imported jobs by time and for deleting runs."""
 
 from alembic import op
 
@@ -39,5 +39,7 @@ VIEWS = {
 
 def upgrade() -> None:
     op.create_index("ix_jobs_time", "jobs", ["created_at", "id"])
+    for name in ("workload", "artifact", "worker"):
+        op.create_index(f"ix_runs_{name}", "runs", [name])
     for name, select in VIEWS.items():
         op.execute(f"CREATE VIEW {name} AS {select}")

@@ -8,7 +8,19 @@ from typing import Annotated
 import typer
 
 from orch_db.passwords import hide_passwords
-from orchestrator.cli import build, data, devices, gate, history, jobs, models, report, submit, tracker, workers
+from orchestrator.cli import (
+    build,
+    data,
+    devices,
+    gate,
+    history,
+    jobs,
+    models,
+    report,
+    submit,
+    tracker,
+    workers,
+)
 from orchestrator.cli.output import note
 from orchestrator.errors import OrchError
 

@@ -126,7 +126,7 @@ class Monitor:
 def telemetry(
     before: Reading, sampled: Sequence[Reading], steady: Sequence[Reading], inferences_per_s: float | None
 ) -> dict[str, Any]:
-    """NVML averages power and utilization over up to a second, so only the end of a steady load tells them."""
+    """NVML averages power and utilization over up to a second, so they come from a steady load's end."""
     everything, settled = [*sampled, *steady], steady[len(steady) * 3 // 5 :]
     peak, processes = _of(max, everything, "used_bytes"), _of(max, everything, "processes")
     power_w = _of(statistics.mean, settled, "power_w")

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from orch_db import schema
 from orch_db.database import Database
-from tests.support import background, eventually, free_port
+from tests.support import eventually, free_port
 
 PASSWORD = "s3cr3t-w0rd"
 
@@ -51,9 +51,10 @@ def new_postgres_database():
                     f"postgresql://orch:{PASSWORD}@127.0.0.1:{port}/postgres", autocommit=True
                 )
 
-        with background(
-            programs / "postgres", *settings.split(), stderr=subprocess.DEVNULL, **options
-        ) as server:
+        command = [programs / "postgres", *settings.split()]
+        # It stays in the tests' process group, so that what ends them ends it too.
+        server = subprocess.Popen(command, stderr=subprocess.DEVNULL, **options)
+        try:
             numbers = itertools.count()
             with eventually(connect) as admin:
 
@@ -65,6 +66,7 @@ def new_postgres_database():
                     return f"postgresql://{name}:{PASSWORD}@127.0.0.1:{port}/postgres"
 
                 yield create
+        finally:
             server.send_signal(signal.SIGQUIT)
             server.wait()
 

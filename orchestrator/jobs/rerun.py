@@ -11,7 +11,7 @@ from orchestrator.errors import InputError
 from orchestrator.jobs import plan
 from orchestrator.jobs.job import Place, open_bench
 from orchestrator.jobs.request import Request
-from orchestrator.jobs.resume import _no_config
+from orchestrator.jobs.resume import no_config
 from orchestrator.values import Job, Run, Workload
 
 
@@ -19,7 +19,7 @@ def config_of(job: Job) -> Place:
     """The job's own fleet file. An imported job's may not be here, and then the usual one serves."""
     file = job.request.get("config")
     if not isinstance(file, str):
-        return _no_config()
+        return no_config()
     return file if Path(file).exists() else None
 
 

@@ -32,7 +32,7 @@ def resume_job(
         request = Request.from_json(job.request)
         if queue_timeout is not None:
             request = replace(request, queue_timeout=queue_timeout).checked()
-        config = config or job.request.get("config") or _no_config()
+        config = config or job.request.get("config") or no_config()
         devices = list(dict.fromkeys(run.cell.device for run in missing))
         with open_bench(config, devices) as bench, runner(bench, config, db, report, detach) as run:
             try:
@@ -49,7 +49,7 @@ def _take(store: Store, job: Job) -> Sitting:
     raise _still_running(job)
 
 
-def _no_config() -> Place:
+def no_config() -> Place:
     """For a job that had no fleet file: the one in the present folder is none of its business."""
     file = home() / "orch.toml"
     return file if file.exists() else os.devnull

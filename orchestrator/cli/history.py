@@ -6,7 +6,19 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import amounts, output, parsing
-from orchestrator.cli.options import Config, Db, Json
+from orchestrator.cli.options import (
+    Config,
+    Db,
+    Device,
+    JobId,
+    Json,
+    Model,
+    Runtime,
+    Since,
+    Status,
+    Tags,
+    Until,
+)
 from orchestrator.errors import InputError
 from orchestrator.history import comparing, get_run, refs
 from orchestrator.history.api import history as find_runs
@@ -27,27 +39,14 @@ _LISTED, _SEARCHED = 50, 2000
 
 
 def history(
-    model: Annotated[
-        str | None, typer.Option("--model", metavar="NAME", help="A model's name, or its file.")
-    ] = None,
-    device: Annotated[str | None, typer.Option("--device", metavar="NAME", help="A device's name.")] = None,
-    runtime: Annotated[
-        str | None, typer.Option("--runtime", metavar="NAME", help="tvm, or a baseline such as onnxruntime.")
-    ] = None,
-    tag: Annotated[
-        list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Repeat it to require several.")
-    ] = None,
-    status: Annotated[
-        str | None,
-        typer.Option("--status", metavar="STATUS", help="ok, wrong, failed, cancelled, queued or running."),
-    ] = None,
-    since: Annotated[
-        str | None, typer.Option("--since", metavar="DATE", help="Such as 2026-03-01, 7d or yesterday.")
-    ] = None,
-    until: Annotated[
-        str | None, typer.Option("--until", metavar="DATE", help="A day given here is included.")
-    ] = None,
-    job: Annotated[int | None, typer.Option("--job", metavar="ID", help="The runs of one job.")] = None,
+    model: Model = None,
+    device: Device = None,
+    runtime: Runtime = None,
+    tag: Tags = None,
+    status: Status = None,
+    since: Since = None,
+    until: Until = None,
+    job: JobId = None,
     limit: Annotated[
         int | None,
         typer.Option(

@@ -1,9 +1,11 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from orchestrator.history.tags import parse_tags
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Db = Annotated[
@@ -14,3 +16,30 @@ Config = Annotated[
     Path | None,
     typer.Option("--config", envvar="ORCH_CONFIG", metavar="FILE", help="The fleet file."),
 ]
+
+# These choose runs from the history.
+Refs = Annotated[
+    list[str] | None, typer.Argument(metavar="[REF]...", help="Run ids, job:5, tag:KEY=VALUE or latest.")
+]
+Model = Annotated[str | None, typer.Option("--model", metavar="NAME", help="A model's name, or its file.")]
+Device = Annotated[str | None, typer.Option("--device", metavar="NAME", help="A device's name.")]
+Runtime = Annotated[
+    str | None, typer.Option("--runtime", metavar="NAME", help="tvm, or a baseline such as onnxruntime.")
+]
+Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Repeatable.")]
+Status = Annotated[
+    str | None,
+    typer.Option("--status", metavar="STATUS", help="ok, wrong, failed, cancelled, queued or running."),
+]
+Since = Annotated[
+    str | None, typer.Option("--since", metavar="DATE", help="Such as 2026-03-01, 7d or yesterday.")
+]
+Until = Annotated[str | None, typer.Option("--until", metavar="DATE", help="A day given here is included.")]
+JobId = Annotated[int | None, typer.Option("--job", metavar="ID", help="The runs of one job.")]
+
+
+def given_filters(*given: Any) -> dict[str, Any]:
+    """From the values of the options from Model to JobId, in that order, to the filters that were given."""
+    names = ("model", "device", "runtime", "tags", "status", "since", "until", "job")
+    filters = {name: value for name, value in zip(names, given, strict=True) if value not in (None, [])}
+    return filters | ({"tags": parse_tags(filters["tags"])} if "tags" in filters else {})

@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import output
-from orchestrator.cli.data import Device, JobId, Model, Runtime, Since, Status, Tags, Until
-from orchestrator.cli.options import Config, Db
+from orchestrator.cli.options import Config, Db, Device, JobId, Model, Runtime, Since, Status, Tags, Until
 from orchestrator.errors import NoAnswerError
 from orchestrator.history.tags import parse_tags
 from orchestrator.report import text

@@ -78,3 +78,7 @@ def fact(name: str, value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     return str(value)[:12] if re.fullmatch("[0-9a-f]{64}", str(value)) else str(value)
+
+
+def counted_runs(count: int) -> str:
+    return f"{count} run{'' if count == 1 else 's'}"

@@ -1,5 +1,6 @@
 """`orch gate`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -29,30 +30,42 @@ def gate(
     db: Db = None,
     json: Json = False,
 ) -> None:
-    """Exit 3 if a job is slower than its baseline, and 4 if that cannot be told."""
+    """Fail if a job is slower than its baseline.
+
+    The exit status is 3 for a regression, and 4 if that cannot be told.
+    """
     from orchestrator.report import gate_files, gate_view
     from orchestrator.report.comparison_records import gate_record
 
     tolerated = amounts.threshold(threshold)
-    files = [(markdown, gate_files.markdown), (junit, gate_files.junit)]
-    _require_distinct([path for path, _ in files if path], [job, baseline, db or ""])
+    asked = [(markdown, gate_files.markdown), (junit, gate_files.junit)]
+    files = [(_expanded(path), render) for path, render in asked if path]
+    _check_destinations([path for path, _ in files], [job, baseline, db or ""])
     found = comparing.gate(job, baseline, tolerated, allow_missing=allow_missing, db=db)
-    warn(found.warnings)
-    if json:
-        output.print_json(gate_record(found))
-    else:
-        output.show(gate_view.gate_summary(found))
-    for path, render in files:
-        if path:
-            _write(path.expanduser(), render(found))
+    try:
+        warn(found.warnings)
+        if json:
+            output.print_json(gate_record(found))
+        else:
+            output.show(gate_view.gate_summary(found))
+    finally:  # whatever has become of the output's pipe
+        for path, render in files:
+            _write(path, render(found))
     raise typer.Exit(found.exit_status)
 
 
-def _require_distinct(outputs: list[Path], inputs: list[str]) -> None:
-    taken = {Path(name).resolve() for name in inputs if name}
+def _expanded(path: Path | str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's raises on an unknown user
+
+
+def _check_destinations(outputs: list[Path], inputs: list[str]) -> None:
+    from orchestrator.exchange.writing import spare_database
+
+    taken = {_expanded(name).resolve() for name in inputs if name}
     for path in outputs:
         if path.resolve() in taken:
             raise InputError(f"{path} is named twice, and would be overwritten; write to another file")
+        spare_database(path)
         taken.add(path.resolve())
 
 

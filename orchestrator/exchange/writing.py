@@ -49,16 +49,21 @@ def destination(path: Path | None) -> Iterator[TextIO]:
         raise InputError(f"cannot write {path} ({error.strerror}); name another file with --out") from error
 
 
+def spare_database(path: Path) -> None:
+    """Refuse to write a result over an SQLite file, which may be the history or a backup of it."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(16) == b"SQLite format 3\0":
+                raise InputError(f"{path} is a database, and was left as it is; name another file")
+
+
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():  # such as /dev/null
         yield path
         return
     path = Path(os.path.realpath(path))
-    if path.exists():
-        with path.open("rb") as file:
-            if file.read(16) == b"SQLite format 3\0":
-                raise InputError(f"{path} is a database, and was left as it is; name another file with --out")
+    spare_database(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".orch-export-", dir=path.parent) as folder:
         yield (scratch := Path(folder, path.name))

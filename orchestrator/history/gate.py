@@ -90,10 +90,11 @@ def judge(
 
 
 def _candidates(job: Selection, baseline: Selection) -> Sequence[Run]:
-    """A tag or a file may hold the job too, which must not become its own baseline."""
-    own = {run.created_at for run in job.runs}
-    others = [run for run in baseline.runs if run.created_at not in own]
-    return others if others or baseline.kind == "tag" else baseline.runs
+    """The baseline may hold the job too, which would always pass against itself."""
+    # A run or a job that was named outright may be an earlier part of a `job` that is a tag or a file.
+    named = baseline.kind in ("run", "job")
+    own = {run.created_at for run in (newest(job.runs) if named else job.runs)}
+    return [run for run in baseline.runs if run.created_at not in own]
 
 
 def _sound(run: Run) -> bool:

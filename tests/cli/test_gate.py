@@ -1,3 +1,4 @@
+import os
 import re
 from dataclasses import replace
 from html import unescape
@@ -7,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from orchestrator.home import home
 from tests import support
 from tests.history.made import disturbed, observed, orch, orch_json, submit
 from tests.store.sample_values import FAILED, cell, outcome, wrong
@@ -86,18 +88,17 @@ def test_neither_disturbed_repeats_nor_a_lasting_step_hide_a_regression():
     assert orch("gate 6 --baseline job:1").status == 3
 
 
-def test_a_job_is_not_its_own_baseline_by_accident():
+def test_a_job_is_never_its_own_baseline():
     submit(BASE, branch="main")
-    assert [orch(f"gate 1 --baseline {ref}").status for ref in ("tag:branch=main", "latest", "tag:a=b")] == [
-        4,
-        4,
-        4,
-    ]
-    assert "same_run" in orch("gate 1 --baseline job:1").stderr
+    orch("export --out own.json")
+    for ref in ("tag:branch=main", "latest", "tag:a=b", "job:1", "1", "own.json"):
+        result = orch(f"gate 1 --baseline {ref}")
+        assert result.status == 4 and "no runs of any other job" in result.words
     submit((cell(), outcome(15)), branch="main")
     orch("export --out all.json")
     for ref in ("tag:branch=main", "latest", "all.json"):
         assert orch(f"gate latest --baseline {ref}").status == 3
+    assert [orch(f"gate tag:branch=main --baseline job:{job}").status for job in (1, 2)] == [3, 4]
 
 
 def test_a_new_graph_is_held_to_the_newest_old_one_and_says_so():
@@ -121,6 +122,30 @@ def test_files_hold_every_cell_and_names_stay_text():
     assert not re.search("<img|<a |<em", page) and page.count("<td") == 15
     shown = name.replace("\x1b", "\\x1b")
     assert shown in suite[0].get("name") and unescape(re.sub("<.*?>", "", page)).count(shown) >= 3
+
+
+@pytest.mark.parametrize("flag", ["--markdown", "--junit"])
+def test_files_replace_neither_the_database_nor_the_baseline(flag, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    submit(BASE)
+    orch("export --out main.json")
+    submit(BASE)
+    for taken in (home() / "orch.db", "~/main.json"):
+        assert orch("gate 2 --baseline main.json", flag, taken).status == 2
+    assert orch("gate 2 --baseline main.json").status == 0
+
+
+@pytest.mark.parametrize("flags", [(), ("--json",)])
+def test_a_regression_fails_and_is_written_though_nobody_reads_the_output(flags):
+    submit(BASE)
+    submit((cell(), outcome(20)))
+    reader, writer = os.pipe()
+    os.close(reader)
+    line = ("gate", "2", "--baseline", "job:1", "--markdown", "pr.md", *flags)
+    with support.background(support.ORCH, *line, stdout=writer) as process:
+        os.close(writer)
+        assert process.wait() != 0
+    assert "Regression" in Path("pr.md").read_text()
 
 
 def test_every_json_field_is_documented():

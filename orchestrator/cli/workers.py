@@ -164,10 +164,7 @@ def drain(names: Names = None, ssh: Host = None, gpu: Card = None, config: Confi
     """Let workers finish their lease and take no other. `orch workers up` restores them."""
     from orchestrator.fleet import admin
 
-    states = admin.direct(*_choose(config, names, ssh, gpu), "drained")
-    _print_states(
-        [dataclasses.replace(each, state="draining") if each.state == "up" else each for each in states]
-    )
+    _print_states(admin.direct(*_choose(config, names, ssh, gpu), "drained"))
 
 
 @app.command()

@@ -14,7 +14,7 @@ from orchestrator.fleet.hub.files import MemberStatus
 from orchestrator.fleet.roster import Member
 
 _MAX_PARALLEL_HOSTS = 16
-_SETTLED = {"up": ("up", "down"), "drained": ("drained", "down"), "down": ("stopped",)}
+_SETTLED = {"up": ("up", "down"), "drained": ("drained", "draining", "down"), "down": ("stopped",)}
 
 T = TypeVar("T")
 Say = Callable[[str], None]
@@ -128,12 +128,7 @@ def direct(
     control.start(config_file)
 
     def settled(status: files.HubStatus) -> bool:
-        busy_until_drained = ("up",) if mode == "drained" else ()
-        return all(
-            each.state in (*_SETTLED[mode], *busy_until_drained)
-            for each in status.workers
-            if each.name in names
-        )
+        return all(each.state in _SETTLED[mode] for each in status.workers if each.name in names)
 
     status = control.wait_until(config_file, settled)
     if status.error:

@@ -125,7 +125,7 @@ class Order:
 class Report:
     """What became of a wanted worker. The agent sends a line with all of them whenever one changes."""
 
-    state: str = "starting"  # starting, up, drained, stopped or failed
+    state: str = "starting"  # starting, up, draining, drained, stopped or failed
     generation: int = 0
     port: int | None = None
     pid: int | None = None

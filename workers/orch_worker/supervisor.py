@@ -121,9 +121,8 @@ class Supervisor:
                 with contextlib.suppress(OSError):
                     child.send(wanted.mode)
             while events := child.events(0):
-                pid, port, listed_as = events[-1]
+                pid, port, state = events[-1]
                 slot.heard = time.monotonic()
-                state = "starting" if listed_as is None else "drained" if listed_as == "drained" else "up"
                 slot.note(state=state, port=port, pid=pid, error=None)
             if child.done or time.monotonic() - slot.heard > _HUNG_S:
                 raise ChildError("it stopped serving")

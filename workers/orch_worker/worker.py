@@ -26,7 +26,7 @@ _SILENCE_S = 20.0
 
 
 def run(link: Link, spec: WorkerSpec, mode: str = "up") -> None:
-    """The supervisor may send a new mode at any time, and is told (pid, port, state on the tracker)."""
+    """The supervisor may send a new mode at any time, and is told (pid, port, state)."""
     name = (spec.name or spec.device).replace("%", "%%")
     logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {name}: %(message)s", force=True)
     _Worker(link, spec, mode).serve()
@@ -54,9 +54,16 @@ class _Worker:
 
     def _publish(self, state: str, holder: str | None = None) -> None:
         self._listing.update(state, holder)
-        if self._listing.state != self._told[0] or time.monotonic() - self._told[1] > _HEARTBEAT_S:
-            self._told = (self._listing.state, time.monotonic())
-            self._link.tell((os.getpid(), self._door.port, self._listing.state))
+        listed = self._listing.state
+        if listed is None:
+            standing = "starting"
+        elif self._mode == "drained":
+            standing = "drained" if listed == "drained" else "draining"
+        else:
+            standing = "up"
+        if standing != self._told[0] or time.monotonic() - self._told[1] > _HEARTBEAT_S:
+            self._told = (standing, time.monotonic())
+            self._link.tell((os.getpid(), self._door.port, standing))
 
     def _lease(self, caller: Caller) -> None:
         handover, far_end = socket.socketpair()
@@ -75,6 +82,7 @@ class _Worker:
         """Follow a lease until it must end, and say why it must."""
         state, holder, deadline = "waiting", None, math.inf
         while not child.done and not caller.has_gone():
+            self._mode = self._link.latest(self._mode)
             self._publish(state, holder)
             try:
                 events = child.events(_TICK_S)

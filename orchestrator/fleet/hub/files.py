@@ -20,7 +20,7 @@ from orchestrator.home import home
 class MemberStatus:
     name: str
     device: str
-    state: str  # starting, up, drained, stopped (on purpose) or down
+    state: str  # starting, up, draining, drained, stopped (on purpose) or down
     error: str | None = None
     pid: int | None = None
     restarts: int = 0

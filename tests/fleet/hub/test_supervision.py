@@ -75,7 +75,7 @@ def test_a_restarted_tracker_keeps_the_lease_and_the_queue(hub, model):
         os.kill(hub.tracker_pid, signal.SIGKILL)
         runs = runs_of(first) + runs_of(second)
     assert [run["status"] for run in runs] == ["ok", "ok"] and runs[0]["attempts"] == 1
-    assert control.status().tracker_pid != hub.tracker_pid
+    eventually(lambda: control.status().tracker_pid != hub.tracker_pid and box().free == 1, 10)
 
 
 def test_a_crashed_kernel_fails_its_run_alone_and_is_not_retried(hub, model):
@@ -112,7 +112,8 @@ def test_a_grant_that_nobody_uses_is_offered_again(hub):
 
 
 def test_the_queue_shows_who_waits_by_priority_and_forgets_who_left(hub, model):
-    orch("workers", "drain", "box")
+    assert orch("workers", "drain", "box").stdout == "box@local: drained\n"
+    assert box().free == 0
     with contextlib.ExitStack() as stack:
         for name, priority in [("low", 0), ("high", 5)]:
             stack.enter_context(TrackerClient(hub.address)).request("box", name, priority)

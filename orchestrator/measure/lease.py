@@ -71,7 +71,8 @@ def _advance(link: Link, remote: Remote, tally: Tally, sustain: bool) -> None:
         if sustain:
             tally.add_sustained(reply, outputs)
         else:
-            tally.add(reply, outputs, started, time.monotonic() - request.steady_s)
+            seconds = reply.seconds or time.monotonic() - started
+            tally.add(reply, outputs, started, started + seconds - request.steady_s)
     except FaultError as fault:
         if fault.code in _WORKER_FAULTS:
             raise

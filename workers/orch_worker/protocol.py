@@ -95,6 +95,9 @@ class RoundReply:
     phases_ms: dict[str, float]
     outputs_digest: str
     telemetry: dict[str, Any] = field(default_factory=dict)
+    seconds: float | None = (
+        None  # the whole round by the worker's clock, which a stalled link does not stretch
+    )
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import importlib
 import re
 import resource
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -45,8 +46,9 @@ class Rounds:
             with parent.start(
                 f"{__name__}:run_round", self._spec, request, model, feed, self._scratch
             ) as child:
-                result: tuple[RoundReply, bytes] = child.result(request.timeout_s)
-                return result
+                started = time.monotonic()
+                reply, outputs = child.result(request.timeout_s)
+                return dataclasses.replace(reply, seconds=time.monotonic() - started), outputs
         except TimeoutError:
             raise FaultError("timeout", "the round did not end in time") from None
         except ChildDiedError as death:

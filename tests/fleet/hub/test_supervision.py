@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import time
 
 import psutil
 import pytest
@@ -101,6 +102,18 @@ def test_a_killed_controller_frees_even_a_hung_worker(hub, model):
         assert "job 1" in orch_json("devices")["devices"][0]["workers"][0]["holder"]
         command.kill()
         eventually(lambda: box().free == 1 and not alive([hung]), 10)
+
+
+def test_a_stall_between_controller_and_worker_is_not_the_runs_time(hub, model):
+    with measuring(model, "--run-timeout", "3") as command:
+        family = psutil.Process(command.pid).children(recursive=True)
+        for process in alive(family):
+            process.suspend()
+        time.sleep(4)
+        for process in alive(family):
+            process.resume()
+        (run,) = runs_of(command)
+    assert (run["status"], run["attempts"]) == ("ok", 1)
 
 
 def test_a_grant_that_nobody_uses_is_offered_again(hub):

@@ -10,7 +10,7 @@ from orchestrator.models.catalog import BUILT_INS
 from orchestrator.models.text import listed, one_line, quoted
 
 MAX_NAME = 200
-_GENERIC = re.compile(r"model|onnx|saved_model", re.IGNORECASE)
+_GENERIC = re.compile(r"model|onnx|saved_model|\d+", re.IGNORECASE)
 _HUB_FOLDER = re.compile(r"models--(?:[^/]+?--)?([^/]+)/snapshots/[0-9a-f]+")
 
 

@@ -10,9 +10,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from orchestrator.compiler import targets
 from orchestrator.errors import BuildError
 
-_ARCH_NAMES = {"arm64": "aarch64", "amd64": "x86_64"}
 _MACOS_FLAGS = ("-shared", "-Wl,-undefined,dynamic_lookup")
 
 
@@ -62,4 +62,4 @@ def link(commands: Sequence[Sequence[str]], objects: Sequence[str], out: Path) -
 
 
 def _arch(name: str) -> str:
-    return _ARCH_NAMES.get(name.lower(), name.lower())
+    return targets.arch_name(name.lower())

@@ -53,10 +53,15 @@ def from_config(value: str | Mapping[str, Any]) -> Target:
         raise InputError(f"a target holds only text, numbers and lists; {_FORMS}") from None
 
 
+def arch_name(spelled: str) -> str:
+    """LLVM's name for an architecture that systems spell in several ways."""
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(spelled, spelled)
+
+
 def from_hardware(hardware: Mapping[str, Any]) -> Target:
     """The target for a probed worker. It uses no instruction that the CPU's flags do not promise."""
     arch, system = str(hardware.get("arch", "")).lower(), hardware.get("os", "Linux")
-    arch = {"amd64": "x86_64", "arm64": "aarch64"}.get(arch, arch)
+    arch = arch_name(arch)
     if arch not in ("x86_64", "aarch64") or system not in ("Linux", "Darwin"):
         raise InputError(
             f"no target is known for a {system} worker on {arch or 'an unknown architecture'}; "

@@ -13,7 +13,6 @@ from orchestrator.compiler import targets
 from orchestrator.errors import OrchError
 from orchestrator.values import Target
 
-_SAME_ARCH = {"arm64": "aarch64", "amd64": "x86_64"}
 _OLDEST_DRIVER = {"12": 525, "13": 580}  # for each major version of CUDA
 _OLDEST_CARD_OF_CUDA_13 = (7, 5)
 
@@ -96,7 +95,7 @@ def _require_target(worker: WorkerInfo, target: Target, stock: bool) -> None:
 
     spec, card = json.loads(target.spec), worker.hardware.get("gpu")
     built, actual = spec.get("host", spec).get("mtriple", "").split("-")[0], worker.hardware.get("arch")
-    if built and actual and _SAME_ARCH.get(built, built) != _SAME_ARCH.get(actual, actual):
+    if built and actual and targets.arch_name(built) != targets.arch_name(actual):
         raise misfit(built, actual)
     if targets.is_cuda(target) != bool(card):
         raise misfit(targets.describe(target), f"the GPU {card}" if card else "a worker with no GPU")

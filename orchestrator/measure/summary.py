@@ -14,11 +14,12 @@ _ROUNDS_OWN = {"inference_seconds"}
 
 
 def summarize(rounds: Sequence[Round], stopped: Literal["precise", "budget"]) -> Measurement:
-    summary = stats.describe([each.samples_ms for each in rounds])
+    samples = [each.samples_ms for each in rounds]
+    summary = stats.describe(samples)
     return Measurement(
         latency_ms=protocol.build(Latency, dataclasses.asdict(summary)),
         phases_ms=Phases(**merged([dataclasses.asdict(each.phases_ms) for each in rounds])),
-        round_medians_ms=tuple(statistics.median(each.samples_ms) for each in rounds),
+        round_medians_ms=stats.round_medians(samples),
         samples=summary.samples,
         outliers=summary.outliers,
         stopped=stopped,

@@ -126,8 +126,8 @@ class Tally:
         """Measuring stops well short of the run's limit, so that the last round cannot fail a good run."""
         return min(self._limits.max_time_s, self._limits.run_timeout_s / 2)
 
-    def _medians(self) -> list[float]:
-        return [statistics.median(each.samples_ms) for each in self.rounds]
+    def _medians(self) -> tuple[float, ...]:
+        return stats.round_medians([each.samples_ms for each in self.rounds])
 
     def _stop_reason(self) -> Any:
         return stats.stop_reason(self._medians(), self._spent_s, self._budget_s())

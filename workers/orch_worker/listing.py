@@ -73,4 +73,4 @@ class Listing:
                 self._match_key = None
         if status["state"] == "free" and self._match_key is None:
             self._match_key, self._granted_at = f"{self._spec.device}:{secrets.token_hex(12)}", None
-            tracker.offer(self._spec.device, None, self._port, self._match_key)
+            tracker.offer(self._spec.device, self._port, self._match_key)

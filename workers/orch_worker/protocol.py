@@ -95,9 +95,7 @@ class RoundReply:
     phases_ms: dict[str, float]
     outputs_digest: str
     telemetry: dict[str, Any] = field(default_factory=dict)
-    seconds: float | None = (
-        None  # the whole round by the worker's clock, which a stalled link does not stretch
-    )
+    seconds: float | None = None  # of the whole round, by the worker's clock, so no stalled link counts
 
 
 @dataclass(frozen=True)

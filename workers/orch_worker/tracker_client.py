@@ -35,8 +35,9 @@ class TrackerClient:
     def publish(self, info: dict[str, Any]) -> None:
         self._call([_UPDATE_INFO, info])
 
-    def offer(self, device: str, host: str | None, port: int, match_key: str) -> None:
-        self._call([_PUT, device, [port, match_key], host])
+    def offer(self, device: str, port: int, match_key: str) -> None:
+        """The tracker hands out this connection's own address with `port`."""
+        self._call([_PUT, device, [port, match_key], None])
 
     def is_on_offer(self, match_key: str) -> bool:
         return match_key in self._call([_PENDING])

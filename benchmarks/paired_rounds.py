@@ -19,12 +19,15 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import orchestrator
+from benchmarks import in_turns
 from benchmarks.self_comparison import chain
 from orch_worker.host import cores
-from orchestrator.history.pairing import across_workloads, measured, median_ms
+from orchestrator.history.pairing import across_workloads, measured
 from tests.support import free_port, orch
 
 LAYERS = 20
@@ -35,6 +38,7 @@ SECONDS_A_SIDE = 4.5  # so that a pair's last round ends within 10 s
 
 def load(cpu: int, seed: int) -> None:
     """Spin and sleep by turns, for random spells of equal mean."""
+    os.setsid()  # Linux shares a core among sessions first, so loads in one would together get half at most
     cores.pin([cpu])
     spells = random.Random(seed)
     while True:
@@ -56,8 +60,11 @@ def busy_workers() -> Iterator[list[str]]:
     orch("workers", "up")
     for each in loads:
         each.start()
+    started = time.monotonic()
     try:
         yield [f"core{cpu}" for cpu in cpus]
+        spun = sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in loads)
+        print(f"the load took {spun / len(cpus) / (time.monotonic() - started):.0%} of the cores")
     finally:
         for each in loads:
             each.kill()
@@ -92,25 +99,13 @@ def verdicts(count: int) -> bool:
 
 
 def alone(options: argparse.Namespace) -> bool:
-    """Paired jobs and jobs of one run take turns. The figure is the median of the turns' ratios."""
-    worst, runtimes = 0.0, ["tvm", options.peer]
+    """Hold each paired round to a round alone that follows it."""
+    found, common = [], {"devices": options.device, "runtimes": ["tvm", options.peer]}
     for threads in options.threads or [()]:
-        common = {"devices": options.device, "threads": threads, "max_time": options.max_time}
-        ratios: dict[str, list[float]] = {name: [] for name in runtimes}
-        for _ in range(options.turns):
-            for together in orchestrator.submit(options.model, runtimes=runtimes, **common):
-                (apart,) = orchestrator.submit(options.model, runtimes=together.cell.runtime, **common)
-                ratios[together.cell.runtime].append(median_ms(together) / median_ms(apart))
-                times = f"paired {median_ms(together):.4g} ms, alone {median_ms(apart):.4g} ms"
-                print(f"  {together.cell.runtime}: {times}", flush=True)
-        for name, each in ratios.items():
-            worst = max(worst, abs(statistics.median(each) - 1))
-            spread = f"{min(each):.3f} to {max(each):.3f}"
-            print(
-                f"{together.cell.device} {name}: paired/alone {statistics.median(each):.3f} ({spread})",
-                flush=True,
-            )
-    return worst <= 0.02
+        found += in_turns.compared(
+            options.model, in_turns.alone_ms, options.rounds, threads=threads, **common
+        )
+    return all(measured(run).pairing and abs(ratio.ratio - 1) <= 0.02 for run, ratio in found)
 
 
 def main() -> int:
@@ -121,8 +116,7 @@ def main() -> int:
     parser.add_argument("--device", default="local")
     parser.add_argument("--peer", default="onnxruntime")
     parser.add_argument("--threads", type=lambda text: [int(each) for each in text.split(",")])
-    parser.add_argument("--turns", type=int, default=5)
-    parser.add_argument("--max-time", type=float, default=4)
+    parser.add_argument("--rounds", type=int, default=80)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["ORCH_HOME"] = f"{folder}/home"

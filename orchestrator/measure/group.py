@@ -22,7 +22,8 @@ class Group:
     def add(self, sides: Sequence[RunState]) -> None:
         """Record the ratios of the round that these have just shared."""
         for a, b in itertools.combinations(sides, 2):
-            busy = b.rounds[-1].telemetry.get("other_cpu_share", 0) > MAX_OTHER_CPU_SHARE
+            shares = (each.rounds[-1].telemetry.get("other_cpu_share", 0) for each in (a, b))
+            busy = max(shares) > MAX_OTHER_CPU_SHARE
             ratio = stats.round_ratio(a.rounds[-1].samples_ms, b.rounds[-1].samples_ms, b.bursts[-1], busy)
             self._ratios[a, b].append(ratio)
 
@@ -44,6 +45,8 @@ class Group:
                 for (a, b), ratios in open_pairs.items()
                 if (a, b) in held
             ) and all(len(each.rounds) >= stats.MIN_ROUNDS for each in self.states if each.is_sound())
+        if self._threshold is not None and not self.pairs and all(each.is_sound() for each in self.states):
+            return False  # separate rounds have no rule for stopping early, so they take their whole budget
         return all(each.can_stop() for each in self.states) and all(
             stats.paired_ratio(ratios).verdict != "inconclusive" for ratios in open_pairs.values()
         )

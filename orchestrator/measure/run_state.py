@@ -110,6 +110,7 @@ class RunState:
             steady_s=steady_s,
             threads=self._threads,
             program=bool(ready.program),
+            weights_bytes=self.model.total_size - self.model.size,
         )
 
     def add(self, reply: RoundReply, outputs: Sequence[Array] | None, started: float, ended: float) -> None:

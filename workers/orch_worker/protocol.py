@@ -96,6 +96,7 @@ class RoundRequest:
     gpu_api: str | None = None  # opencl or vulkan, for an artifact that runs on one
     threads: int | None = None  # fewer than the worker's own
     program: bool = False  # `model` is in the runtime's own format
+    weights_bytes: int = 0  # in the files that `model` maps from beside itself
 
 
 @dataclass(frozen=True)

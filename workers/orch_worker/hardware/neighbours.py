@@ -20,14 +20,14 @@ class Neighbours:
     """
 
     def __init__(self, cpus: Sequence[int]) -> None:
-        self._cpus = cpus if cores.CAN_PIN else cores.usable()
-        self._watched = {sibling for cpu in self._cpus for sibling in cores.siblings(cpu)}
+        self.cpus = cpus if cores.CAN_PIN else cores.usable()
+        self._watched = {sibling for cpu in self.cpus for sibling in cores.siblings(cpu)}
         self._start, self._before = time.monotonic(), self._others_seconds()
 
     def share(self, children_s: float = 0.0) -> float:
         """The share so far. `children_s` is the CPU time of other processes that count as ours."""
-        available = (time.monotonic() - self._start) * len(self._cpus)
-        taken = self._others_seconds() - self._before - children_s - _CLOCK_TICK_S * len(self._cpus)
+        available = (time.monotonic() - self._start) * len(self.cpus)
+        taken = self._others_seconds() - self._before - children_s - _CLOCK_TICK_S * len(self.cpus)
         return round(min(1.0, max(0.0, taken / available)), 3)
 
     def _others_seconds(self) -> float:

@@ -6,6 +6,7 @@ machine. A side that waits is stopped with SIGSTOP, since its thread pool would 
 
 import contextlib
 import dataclasses
+import math
 import os
 import random
 import signal
@@ -68,6 +69,7 @@ class _Side:
     waiting: _Waiting = dataclasses.field(default=_Waiting(0, 0.0, 0))
     seconds: float = 0.0  # in which it had the device
     gpu_bytes: int | None = None
+    other_cpu_share: float = 0.0
     fault: FaultError | None = None
 
     def start(self, rounds: Rounds, stack: contextlib.ExitStack) -> None:
@@ -131,12 +133,11 @@ def run(
             if no_cuda and side.request.runtime == "tvm":
                 side.fault = no_cuda
             else:
-                _load(side, rounds, card, stack)
+                _load(side, sides, rounds, card, stack)
         loaded = [side for side in sides if not side.fault]
-        neighbours, cpu_s = Neighbours(rounds.spec.cores), sum(side.waiting.cpu_s for side in loaded)
-        _take_turns(loaded)
-        ours_s = sum(side.waiting.cpu_s for side in loaded) - cpu_s
-        shared: dict[str, Any] = {"other_cpu_share": neighbours.share(ours_s)}
+        with _watching_cores(loaded, rounds.spec.cores):
+            _take_turns(loaded)
+        shared: dict[str, Any] = {}
         if card and before and (now := card.read().processes) is not None:
             shared["other_gpu_processes"] = max(before.processes or 0, now - len(loaded))
         for side in loaded:
@@ -145,14 +146,35 @@ def run(
     return {"sides": [fields for fields, _ in results]}, b"".join(outputs for _, outputs in results)
 
 
-def _load(side: _Side, rounds: Rounds, card: gpu.Card | None, stack: contextlib.ExitStack) -> None:
-    if psutil.virtual_memory().available < _MEMORY_PER_FILE_BYTE * side.files[0].stat().st_size:
+def _load(
+    side: _Side, sides: Sequence[_Side], rounds: Rounds, card: gpu.Card | None, stack: contextlib.ExitStack
+) -> None:
+    # The system counts mapped weights as available, though the sides before this one need theirs.
+    mapped = sum(each.request.weights_bytes for each in sides if each is side or each.child)
+    if psutil.virtual_memory().available < mapped + _MEMORY_PER_FILE_BYTE * side.files[0].stat().st_size:
         side.fault = FaultError("out_of_memory", "the host has too little memory for all of them at once")
         return
     used = card.read().used_bytes if card else None
     side.start(rounds, stack)
     if card and used is not None:
         side.gpu_bytes = max(0, (card.read().used_bytes or 0) - used)
+
+
+@contextlib.contextmanager
+def _watching_cores(sides: Sequence[_Side], cpus: Sequence[int]) -> Iterator[None]:
+    """Give each side the share of its own cores that went to strangers. --threads gives it fewer."""
+    watchers = {each: Neighbours(cpus[:each]) for each in {side.request.threads for side in sides}}
+    before = [(side.waiting.cpu_s, side.seconds) for side in sides]
+    yield
+    for threads, watcher in watchers.items():
+        width, ours_s = len(watcher.cpus), 0.0
+        for side, (cpu_s, seconds) in zip(sides, before, strict=True):
+            is_wider = len(cpus[: side.request.threads]) > width  # so it spent some of its time elsewhere
+            most = (side.seconds - seconds) * width if is_wider else math.inf
+            ours_s += min(side.waiting.cpu_s - cpu_s, most)
+        share = watcher.share(ours_s)
+        for side in (each for each in sides if each.request.threads == threads):
+            side.other_cpu_share = share
 
 
 def _take_turns(sides: Sequence[_Side]) -> None:
@@ -171,7 +193,7 @@ def _result(side: _Side, shared: dict[str, Any]) -> tuple[dict[str, Any], bytes]
         return {"code": side.fault.code, "message": side.fault.message}, b""
     assert side.child
     reply, outputs = side.child.value
-    telemetry = {**reply.telemetry, **shared}
+    telemetry = {**reply.telemetry, **shared, "other_cpu_share": side.other_cpu_share}
     if side.gpu_bytes is not None:
         telemetry["gpu_peak_memory_bytes"] = side.gpu_bytes
     reply = dataclasses.replace(reply, seconds=side.seconds, telemetry=telemetry)

@@ -9,6 +9,13 @@ Place = tuple[str, str, str | None]  # a device, a runtime and a schedule
 
 DISTURBANCES = ("throttled", "gpu_shared", "busy_host")  # warnings which say that a time is too high
 
+# What a baseline may have been allowed: each fact of its telemetry, and the words for true and false.
+_ALLOWANCES = {
+    "exported_program": ("the model's own program", "read from ONNX"),
+    "compiled": ("compiled", "not compiled"),
+    "cuda_graph": ("CUDA graph", "no CUDA graph"),
+    "tf32": ("TF32", "no TF32"),
+}
 _SAME_CLOCK = 1.03
 _WORK = ("graph", "batch", "precision", "inputs", "cold cache")
 
@@ -52,6 +59,11 @@ def series_of(run: Run) -> tuple[object, ...]:
 
 def is_cold(run: Run) -> bool:
     return bool(_seen(run, "cold_cache"))
+
+
+def allowances(run: Run) -> list[str]:
+    """What a baseline was allowed, since a ratio to it means little without that."""
+    return [words[not seen] for fact, words in _ALLOWANCES.items() if (seen := _seen(run, fact)) is not None]
 
 
 def disturbances(run: Run) -> list[str]:
@@ -148,6 +160,7 @@ def _facts(run: Run) -> dict[str, Any]:
         "runtime": run.cell.runtime,
         "schedule": run.cell.schedule,
         "disturbed by": disturbances(run),
+        "allowed": allowances(run) or None,
     }
     if artifact:
         facts |= {"artifact": artifact.key, "target": artifact.target.spec}

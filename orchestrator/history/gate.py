@@ -172,7 +172,9 @@ def _sound(run: Run) -> bool:
 def _result(found: Pair, slower: bool, threshold: float) -> Result:
     if found.comparison.ratio <= 1 + threshold:
         return "passed"
-    return "regression" if slower else "inconclusive"
+    # Paired rounds can narrow an interval until it clears the threshold, so nothing less counts for them.
+    settled = not found.paired or found.comparison.ci_low > 1 + threshold
+    return "regression" if slower and settled else "inconclusive"
 
 
 def _why_no_time(run: Run) -> str:

@@ -140,7 +140,8 @@ def _interleaved(a: Run, b: Run) -> bool:
     if (a.job, a.created_at) != (b.job, b.created_at) or not a.outcome.worker or not b.outcome.worker:
         return False
     same_lease = a.outcome.worker.id == b.outcome.worker.id and a.outcome.attempts == b.outcome.attempts
-    return same_lease and (a.cell.device, a.cell.workload) == (b.cell.device, b.cell.workload)
+    grouped = a.cell.workload == b.cell.workload or bool(counterpart(a, [b]) or counterpart(b, [a]))
+    return same_lease and a.cell.device == b.cell.device and grouped
 
 
 def _warnings(a: Run, b: Run, paired: bool) -> tuple[RunWarning, ...]:

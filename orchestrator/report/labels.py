@@ -3,17 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from orchestrator import text
-from orchestrator.history.facts import Difference, device_label, is_cold
+from orchestrator.history.facts import Difference, allowances, device_label, is_cold
 from orchestrator.values import Run
 
 _PER_JOB = ("artifact", "input values")  # they follow from other differences, or say little
-
-_ALLOWANCES = {
-    "exported_program": ("the model's own program", "read from ONNX"),
-    "compiled": ("compiled", "not compiled"),
-    "cuda_graph": ("CUDA graph", "no CUDA graph"),
-    "tf32": ("TF32", "no TF32"),
-}
 
 
 def workload_labels(runs: Sequence[Run], *, batch: bool = True) -> list[str]:
@@ -78,10 +71,15 @@ def peak_memory(run: Run) -> int | None:
     return found
 
 
-def allowances(run: Run) -> list[str]:
-    """What a baseline was allowed, since a ratio to it means little without that."""
-    seen = run.outcome.measurement.telemetry if run.outcome.measurement else {}
-    return [words[not seen[fact]] for fact, words in _ALLOWANCES.items() if fact in seen]
+def allowed(runs: Iterable[Run]) -> list[str]:
+    """A sentence for each way in which the baselines among these runs were set up."""
+    ids: dict[tuple[str, ...], dict[int, None]] = {}
+    for run in filter(allowances, runs):
+        ids.setdefault((run.cell.runtime, *allowances(run)), {})[run.id] = None
+    return [
+        f"{runtime} in run{'s' * (len(its) > 1)} {', '.join(map(str, its))}: {', '.join(words)}."
+        for (runtime, *words), its in ids.items()
+    ]
 
 
 def device_remarks(run: Run) -> list[str]:

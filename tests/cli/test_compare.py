@@ -16,7 +16,7 @@ from orchestrator.report.terminal.comparisons import standings_summary
 from orchestrator.request import percentage
 from orchestrator.store import Store
 from tests import support
-from tests.history.made import disturbed, observed, orch, orch_json, submit, untuned
+from tests.history.made import disturbed, observed, orch, orch_json, paired, submit, untuned
 from tests.store.sample_values import FAILED, cell, outcome
 
 
@@ -216,3 +216,25 @@ def test_pairing_excuses_a_busy_host_only_where_both_sides_suffer_alike(runtime,
     submit((cell(), busy), (cell("other", runtime=runtime), busy))
     with Store.open() as store:
         assert bool(unfairness(store.run(1), store.run(2), paired=True)) == unfair
+
+
+@pytest.mark.parametrize("line", ["compare 1 2", "compare job:1 job:2", "compare"])
+def test_every_ratio_to_a_baseline_says_what_it_was_allowed(line):
+    for own in (True, False):
+        peer = observed(20, exported_program=own, compiled=False, cuda_graph=True, tf32=False)
+        submit(
+            *[
+                each
+                for name in "ab"
+                for each in ((cell(name), outcome()), (cell(name, runtime="torch"), peer))
+            ]
+        )
+    assert ", not compiled, CUDA graph, no TF32." in orch(line).words
+    assert "allowed" in {each["what"] for each in orch_json("compare 2 6")["differences"]}
+
+
+@pytest.mark.parametrize(("ms", "said"), [(17.2, False), (20, True)])
+def test_medians_that_disagree_with_the_paired_ratio_are_explained(ms, said):
+    ratios = [1.69, 1.70, 1.71, 1.72, 1.73]
+    submit((cell(), paired(outcome(10), 0, ratios)), (cell(runtime="torch"), paired(outcome(ms), 1, ratios)))
+    assert ("The medians of runs 1 and 2 differ by 2.00x" in orch("compare 1 2").words) == said

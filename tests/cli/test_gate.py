@@ -8,10 +8,13 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from orchestrator.history.gate import judge_against_old
+from orchestrator.history.refs import Selection
 from orchestrator.home import home
-from orchestrator.values import RunWarning
+from orchestrator.report.terminal.gate import explanation
+from orchestrator.values import OLD, RunWarning
 from tests import support
-from tests.history.made import disturbed, observed, orch, orch_json, submit
+from tests.history.made import disturbed, observed, orch, orch_json, paired, submit
 from tests.store.sample_values import FAILED, cell, outcome, wrong
 
 BASE, BERT = (cell(), outcome(10)), (cell("bert"), outcome(40))
@@ -179,3 +182,33 @@ def test_a_card_at_its_power_limit_is_a_baseline_while_its_clock_is_the_same(mhz
     submit((cell(), observed(20, throttle_reasons=["power_cap"], gpu_clock_mhz=mhz)))
     result = orch("gate 2 --baseline job:1")
     assert (result.status, "1113 MHz" in result.words) == (status, status == 4)
+
+
+def old_and_new(ms, ratios=()):
+    """A job that was submitted --against a model of 10 ms. With `ratios`, its rounds were paired."""
+    results = [(cell("old", graph="g"), outcome(10)), (cell("new", graph="g"), outcome(ms))]
+    if ratios:
+        results = [(where, paired(result, side, ratios)) for side, (where, result) in enumerate(results)]
+    old, new = submit(*results)
+    runs = replace(old, tags=OLD), new
+    return judge_against_old(Selection("job", "job 1", runs), 0.05)
+
+
+def test_old_and_new_that_took_whole_rounds_in_turn_get_no_allowance_between_jobs():
+    (found,) = old_and_new(10).cells
+    assert found.pair.interleaved and (found.result, found.undecided) == ("passed", False)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "result", "undecided"),
+    [
+        (1.01, "passed", False),
+        (1.049, "passed", True),
+        (1.051, "inconclusive", True),
+        (1.09, "regression", False),
+    ],
+)
+def test_a_paired_cell_is_decided_only_by_an_interval_that_clears_the_threshold(ratio, result, undecided):
+    (found,) = old_and_new(10 * ratio, [ratio + step / 200 for step in range(-2, 3)]).cells
+    assert (found.result, found.undecided) == (result, undecided)
+    assert ("with this --threshold" in explanation(found)) == undecided

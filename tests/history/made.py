@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from orchestrator.cli import compare, data, gate, history
 from orchestrator.store import Store
-from orchestrator.values import RunWarning
+from orchestrator.values import Pairing, RunWarning
 from tests.store import sample_values
 from tests.store.sample_values import outcome
 
@@ -37,6 +37,12 @@ def submit(*results, db=None, **tags):
 def observed(ms, **telemetry):
     plain = outcome(ms)
     return replace(plain, measurement=replace(plain.measurement, telemetry=telemetry))
+
+
+def paired(result, side, ratios):
+    """One of two outcomes whose rounds were paired, and gave these ratios of the second over the first."""
+    pairing = Pairing("group", side, (tuple(ratios),) * side, (1,) * len(ratios))
+    return replace(result, measurement=replace(result.measurement, pairing=pairing))
 
 
 def disturbed(ms, code):

@@ -82,6 +82,8 @@ def test_a_run_is_held_to_the_old_one_of_its_own_shapes_and_schedule():
 def test_a_bad_old_side_is_refused_before_anything_is_stored(model):
     assert "name that with --against" in error_line("submit", model, "--threshold", "5%")
     assert "--against: " in error_line("submit", model, "--against", "absent.onnx")
+    Path("main.json").write_text('{"format": "orch-export", "version": 1, "jobs": [], "runs": []}')
+    assert "orch gate latest --baseline" in error_line("submit", model, "--against", "main.json")
     assert "one model with one other" in error_line(
         "submit", model, dense_model("b.onnx"), "--against", model
     )

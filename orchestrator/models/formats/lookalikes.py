@@ -23,6 +23,11 @@ _SIGNS = (
     (rb"\x7fELF|\xcf\xfa\xed\xfe", "a compiled program or library", "give the .onnx file"),
     (rb"\x89PNG|\xff\xd8\xff", "an image", "pass it with --inputs"),
     (rb"(\xef\xbb\xbf)?\s*<(!|[hH][tT][mM][lL]|\?xml)", "a web page or XML", _DOWNLOAD),
+    (
+        rb'.*"format":\s*"orch-export"',
+        "an export, which holds runs and no model",
+        "give the model, or compare with those runs: orch gate latest --baseline FILE",
+    ),
     (rb"(\xef\xbb\xbf)?\s*[{\[]", "JSON", _EXPORT),
     (rb"(saved_model_schema_version:|node \{)", "a TensorFlow graph as text", "save it as a binary .pb"),
     (

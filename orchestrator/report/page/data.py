@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator import text
-from orchestrator.history.facts import place
+from orchestrator.history.facts import allowances, place
 from orchestrator.history.pairing import Repeats, measured, no_repeats, pair, rankable
 from orchestrator.profiling.breakdown import kernel_times
-from orchestrator.report.labels import allowances, device_remarks, peak_memory
+from orchestrator.report.labels import device_remarks, peak_memory
 from orchestrator.report.page import findings
 from orchestrator.report.page.labels import clip, place_labels, worker_label, workload_labels
 from orchestrator.values import Kernel, Profile, Round, Run, kernel_counts, sum_ms, throughput, whole_ms

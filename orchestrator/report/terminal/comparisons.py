@@ -34,6 +34,7 @@ def matching_summary(matching: Matching) -> RenderableType:
     parts: list[RenderableType] = [
         Line(f"A is {matching.label_a}, and B is {matching.label_b}.", bold=True),
         Grid(rows, right=("A ms", "B ms"), optional=("runs",), picture=""),
+        *map(Line, labels.allowed(run for pair in pairs for run in (pair.a, pair.b))),
         *cautions(pairs),
     ]
     if len(pairs) > 1:
@@ -55,7 +56,8 @@ def standings_summary(standings: Standings) -> RenderableType:
     matrix, parts = standings.matrix, []
     tabular = len(matrix.rows) > 1 and len(matrix.columns) > 1
     if tabular and len({run.cell.workload.model.name for run in matrix.rows}) > 1:
-        parts.append(Group(*_matrix(matrix), *_unranked(standings)))
+        allowed = labels.allowed(run for column in matrix.columns for run in column.runs if run)
+        parts.append(Group(*_matrix(matrix), *map(Line, allowed), *_unranked(standings)))
     else:
         parts.append(Group(rankings_summary(standings.rankings, dated=True)))
         parts += [Group(*_matrix(matrix))] if tabular else []

@@ -72,8 +72,12 @@ def explanation(cell: GateCell) -> str:
     a, b = cell.pair.a, cell.pair.b
     found = f"{_time(a)} -> {_time(b)} ms, {text.ratio(cell.pair.comparison)}"
     if cell.undecided:
-        fix = "submit it with a longer --max-time" if cell.pair.paired else "submit it --against the baseline"
-        return f"{found} could be on either side of the threshold; {fix}"
+        how = (
+            "with this --threshold and a longer --max-time"
+            if cell.pair.interleaved
+            else "--against the baseline"
+        )
+        return f"{found} could be on either side of the threshold; submit it {how}"
     return f"{found}, run {b.id} against run {a.id}"
 
 

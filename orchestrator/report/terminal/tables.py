@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 
 from orchestrator import text
 from orchestrator.history.comparing import Db, rank_job
-from orchestrator.history.facts import device_label, is_cold, unasked_differences
+from orchestrator.history.facts import allowances, device_label, is_cold, unasked_differences
 from orchestrator.history.pairing import Pair, Ranking, across_workloads, median_ms
 from orchestrator.report import labels
 from orchestrator.report.labels import device_remarks
@@ -16,6 +16,7 @@ from orchestrator.values import Run, is_old, kernel_counts, throughput
 
 BAR_WIDTH = 8
 
+_UNNOTICED = 1.02  # a gap between a paired ratio's interval and the ratio of the medians beside it
 _NUMBERS = ("run", "job", "batch", "median ms", "95% interval", "items/s", "peak MB")
 _VERDICTS = {
     "faster": "is faster than",
@@ -95,7 +96,7 @@ def pair_summary(pair: Pair) -> RenderableType:
         Grid(rows, right=_NUMBERS, optional=("peak MB", "items/s", "check", "kernels")),
         Line(),
     ]
-    parts += cautions([pair])
+    parts += [*map(Line, labels.allowed((a, b))), *cautions([pair])]
     verdict = f"Run {b.id} {_VERDICTS[pair.comparison.verdict]} run {a.id}"
     parts.append(Line(f"{verdict}: {text.ratio(pair.comparison)} its latency.", bold=True))
     if pair.paired:
@@ -116,7 +117,15 @@ def cautions(pairs: Sequence[Pair], of_work: bool = True) -> list[RenderableType
         for pair in pairs
         if of_work and (unequal := unasked_differences(pair.a, pair.b))
     ]
-    return [Line(line, bold=True) for line in lines]
+    notes = [
+        f"The medians of runs {pair.a.id} and {pair.b.id} differ by {text.times(medians)}, but they count "
+        "samples that were interrupted or had no partner. The ratio does not."
+        for pair in pairs
+        if pair.paired
+        and (medians := median_ms(pair.b) / median_ms(pair.a))
+        and not pair.comparison.ci_low / _UNNOTICED <= medians <= pair.comparison.ci_high * _UNNOTICED
+    ]
+    return [*(Line(line, bold=True) for line in lines), *map(Line, notes)]
 
 
 def _title(run: Run) -> str:
@@ -139,7 +148,7 @@ def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
         row[""] = bar(median_ms(run), median_ms(ranking.ranked[-1]), BAR_WIDTH)
     yield Grid(rows, right=_NUMBERS, picture="")
     for run in ranking.ranked:
-        if remarks := [*labels.allowances(run), *device_remarks(run)]:
+        if remarks := [*allowances(run), *device_remarks(run)]:
             yield Line(f"Run {run.id}: {', '.join(remarks)}.")
     if ranking.pairs:
         fastest = ranking.ranked[0]

@@ -24,8 +24,10 @@ class Group:
         for a, b in itertools.combinations(sides, 2):
             shares = (each.rounds[-1].telemetry.get("other_cpu_share", 0) for each in (a, b))
             busy = max(shares) > MAX_OTHER_CPU_SHARE
-            ratio = stats.round_ratio(a.rounds[-1].samples_ms, b.rounds[-1].samples_ms, b.bursts[-1], busy)
-            self._ratios[a, b].append(ratio)
+            of_a, of_b = (
+                each.net_ms if busy and each.net_ms else each.rounds[-1].samples_ms for each in (a, b)
+            )
+            self._ratios[a, b].append(stats.round_ratio(of_a, of_b, b.bursts[-1], busy))
 
     def part(self, why: str) -> None:
         """Go on in separate rounds. A comparison uses all of its rounds, so the pairs so far are dropped."""

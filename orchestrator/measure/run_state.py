@@ -65,6 +65,7 @@ class RunState:
         self._spent_s = 0.0
         self._began = 0.0
         self.bursts: list[int] = []  # of each round
+        self.net_ms: Sequence[float] = ()  # of the last round
         self.model = ready.program if isinstance(ready.program, Blob) else ready.model
         if self._threads:
             hardware = {
@@ -121,6 +122,7 @@ class RunState:
         telemetry = {name: value for name, value in reply.telemetry.items() if name != "steady_ms"}
         self.rounds.append(Round(samples, reply.calls_per_sample, phases, started - self._began, telemetry))
         self.bursts.append(reply.bursts)
+        self.net_ms = reply.net_ms
         self._medians += stats.round_medians([samples])
         self._verify(reply, outputs)
 

@@ -8,7 +8,7 @@ from .interval import CONFIDENCE, MIN_ROUNDS, checked
 from .ratio import Ratio, trimmed_mean, verdict
 
 _EARLY_ERRORS = 0.02  # the chance that any look of a comparison stops it with an interval that is wrong
-_INTERRUPTED_SAMPLE = 1.25  # times the fastest of its burst
+_INTERRUPTED_SAMPLE = 1.1  # times the fastest of its burst
 _INTERRUPTED_BURST = 1.5  # times the fastest of its side's in the round
 
 

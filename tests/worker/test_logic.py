@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,6 +24,35 @@ def test_every_sample_is_long_enough_and_single_where_it_can_be(call_s, sample_s
     number, repeat = sampling.plan(call_s, sample_s)
     assert 1 <= repeat <= sampling.MAX_SAMPLES
     assert number == 1 if call_s >= sampling.SHORTEST_SAMPLE_S else number > 1
+
+
+class Preempted(sampling.HostTimed):
+    """Each call works for 1 ms, and is off its core for 10 ms more."""
+
+    def __init__(self):
+        self.facts = {}
+
+    def run(self):
+        end = time.thread_time() + 0.001
+        while time.thread_time() < end:
+            pass
+        time.sleep(0.01)
+
+    def copy_in(self):
+        pass
+
+    def copy_out(self):
+        return []
+
+
+@pytest.mark.parametrize("one_thread", [True, False])
+def test_paired_samples_of_one_thread_also_come_net_of_the_time_off_the_core(one_thread):
+    request = protocol.RoundRequest("tvm", "model", "feed", sample_s=0.02, timeout_s=60)
+    reply, _ = sampling.measure(Preempted, request, turns=lambda _: iter([None] * 5), one_thread=one_thread)
+    assert len(reply.samples_ms) == 5
+    assert min(reply.samples_ms) >= 11
+    assert len(reply.net_ms) == (5 if one_thread else 0)
+    assert not one_thread or 1 <= min(reply.net_ms) < 6
 
 
 @given(st.text(), st.binary())

@@ -110,6 +110,7 @@ class RoundReply:
     telemetry: dict[str, Any] = field(default_factory=dict)
     seconds: float | None = None  # of the whole round, by the worker's clock, so no stalled link counts
     bursts: int = 0  # in a paired round, the samples are this many turns of equal length
+    net_ms: list[float] = field(default_factory=list)  # those samples less the time off the core, if known
 
 
 @dataclass(frozen=True)

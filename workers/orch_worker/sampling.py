@@ -31,6 +31,8 @@ _STEADY_WINDOWS = 20
 BURST_S = 0.005  # shorter than the spells in which a shared machine keeps one speed
 _LEAD_IN_S = 0.002  # untimed, to win back the caches and wake the threads
 _MAX_BURST_SAMPLES = 40
+_INTERRUPTED_S = 0.02  # what a call of under BURST_S may seem to take on a busy core
+_SHORTEST_NETTED_S = 0.0005  # most shorter calls escape the scheduler, and reading clocks would slow them
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Loaded(Protocol):
 
     facts: dict[str, str | bool]  # stored with the run
     untimed_calls: int  # that `time` makes of its own accord, before the first sample
+    before_sample: Callable[[], object] | None  # for `time` to call, untimed, on a CPU with warm caches
 
     def copy_in(self) -> None: ...
     def run(self) -> None: ...
@@ -70,10 +73,12 @@ def measure(
     request: RoundRequest,
     watching: Watcher = contextlib.nullcontext,
     turns: Turns | None = None,
+    one_thread: bool = False,
 ) -> tuple[RoundReply, list[Array]]:
     """Load, run once, warm up for half of the sampling time, sample, and then time the copies.
 
-    With `turns`, the samples are taken in bursts, each when its turn comes.
+    With `turns`, the samples are taken in bursts, each when its turn comes. If `one_thread` of a CPU does the
+    work, the reply also has them net of the time for which other processes had its core.
     """
     sample_s, start = request.sample_s, time.perf_counter()
     model = load()
@@ -86,12 +91,13 @@ def measure(
     number, repeat = plan(call_s, sample_s)
     if request.cold_cache:
         number, repeat = 1, min(repeat, _MAX_COLD_SAMPLES)
+    nets = one_thread and call_s >= _SHORTEST_NETTED_S and not request.cold_cache
     with watching("samples"):
         if turns:
-            bursts = _bursts(model, call_s, number, repeat, request.cold_cache, turns)
+            bursts = _bursts(model, call_s, number, repeat, request.cold_cache, turns, nets)
         else:
-            bursts = [model.time(number, repeat, request.cold_cache)]
-    samples = [seconds for burst in bursts for seconds in burst]
+            bursts = [(model.time(number, repeat, request.cold_cache), [])]
+    samples = [seconds for burst, _ in bursts for seconds in burst]
     outputs = model.copy_out()  # of the last timed call, so that the check vouches for what was timed
     phases = {"load": load_s, "first_run": first_s, **_copies(model, call_s, sample_s / 4)}
     telemetry: dict[str, Any] = {**model.facts, **({"cold_cache": True} if request.cold_cache else {})}
@@ -105,6 +111,7 @@ def measure(
         outputs_digest=_digest(outputs),
         telemetry={**telemetry, "inference_seconds": time.perf_counter() - start - load_s},
         bursts=len(bursts) if turns else 0,
+        net_ms=[seconds * 1000 for _, net in bursts for seconds in net],
     )
     return reply, outputs
 
@@ -133,12 +140,13 @@ class HostTimed:
     """The base of a `Loaded` that the host's clock times."""
 
     untimed_calls = 0
+    before_sample: Callable[[], object] | None = None
 
     def run(self) -> None:
         raise NotImplementedError
 
     def time(self, number: int, repeat: int, cold: bool = False) -> Sequence[float]:
-        return time_calls(self.run, number, repeat, self._flush if cold else None)
+        return time_calls(self.run, number, repeat, self._flush if cold else self.before_sample)
 
     @functools.cached_property
     def _flush(self) -> Callable[[], object]:
@@ -168,15 +176,34 @@ def _warm_up(model: Loaded, call_s: float, seconds: float) -> float:
 
 
 def _bursts(
-    model: Loaded, call_s: float, number: int, repeat: int, cold: bool, turns: Turns
-) -> list[Sequence[float]]:
-    """Sample in turns with other processes. Each burst leads in with as many untimed calls on any runtime."""
+    model: Loaded, call_s: float, number: int, repeat: int, cold: bool, turns: Turns, nets: bool
+) -> list[tuple[Sequence[float], Sequence[float]]]:
+    """Sample in turns with other processes, and give each burst's samples and any net ones.
+
+    A burst leads in with as many untimed calls on any runtime.
+    """
+    if call_s < _INTERRUPTED_S:  # or a busy core would give equal sides unequal bursts
+        call_s = min(model.time(number, 3))
     sample_s = max(call_s, 1e-8) * number
     timed = 1 if cold else min(_MAX_BURST_SAMPLES, max(1, round(BURST_S / sample_s)))
     lead_in = 1 if cold else math.ceil(_LEAD_IN_S / sample_s)
     lead_in = max(0, lead_in - model.untimed_calls)
     most = repeat if call_s >= BURST_S or cold else max(3, MAX_SAMPLES // _MAX_BURST_SAMPLES)
-    return [list(model.time(number, lead_in + timed, cold))[lead_in:] for _ in turns(most)]
+    count, bursts = lead_in + timed, []
+    for _ in turns(most):
+        samples, net = _with_net(model, count) if nets else (model.time(number, count, cold), [])
+        bursts.append((samples[lead_in:], net[lead_in:]))
+    return bursts
+
+
+def _with_net(model: Loaded, count: int) -> tuple[Sequence[float], Sequence[float]]:
+    """Time single calls, and give each also as the CPU time that it took, where that is less."""
+    clock: list[float] = []
+    model.before_sample = lambda: clock.append(time.process_time())
+    samples = model.time(1, count)
+    clock.append(time.process_time())
+    model.before_sample = None
+    return samples, [min(each, clock[n + 1] - clock[n]) for n, each in enumerate(samples)]
 
 
 def _steady(model: Loaded, call_s: float, seconds: float) -> dict[str, Any]:

@@ -16,10 +16,13 @@ from orch_worker.protocol import FaultError
 from orch_worker.sampling import FLUSH_BYTES, Array, Setting, flusher
 
 _ANY_CORES = 0  # no affinity mode of TVM's, so it takes the count as given
+_BEFORE_SAMPLE = "orch.before_sample"
+_flusher = functools.cache(flusher)
 
 
 class LoadedArtifact:
     untimed_calls = 1  # `time_evaluator` always warms up
+    before_sample: Callable[[], object] | None = None
 
     def __init__(self, module: Any, device: Any, inputs: Sequence[Array], folder: Path | None = None) -> None:
         """`folder` holds the library and any weights apart from it. There is none across an RPC session."""
@@ -59,12 +62,13 @@ class LoadedArtifact:
         return [tensor.numpy() for tensor in _flatten(self._vm.get_outputs("main"))]
 
     def time(self, number: int, repeat: int, cold: bool = False) -> Sequence[float]:
-        flush: dict[str, Any] = {}
-        if cold:
-            flush = (
-                {"f_preproc": _flush_function()} if self._on_this_cpu else {"cache_flush_bytes": FLUSH_BYTES}
-            )
-        timer = self._vm.module.time_evaluator("invoke_stateful", self._device, number, repeat, **flush)
+        before: dict[str, Any] = {}
+        if cold and not self._on_this_cpu:
+            before = {"cache_flush_bytes": FLUSH_BYTES}
+        elif call := _flusher() if cold else self.before_sample:
+            tvm_ffi.register_global_func(_BEFORE_SAMPLE, lambda *_: call(), override=True)
+            before = {"f_preproc": _BEFORE_SAMPLE}
+        timer = self._vm.module.time_evaluator("invoke_stateful", self._device, number, repeat, **before)
         seconds: Sequence[float] = timer("main").results
         return seconds
 
@@ -91,13 +95,6 @@ def use_threads(count: int) -> None:
         raise FaultError(
             "runtime", f"TVM runs {started} threads, not {count}; set the worker's threads to that"
         )
-
-
-@functools.cache
-def _flush_function() -> str:
-    flush, name = flusher(), "orch.flush"
-    tvm_ffi.register_global_func(name, lambda *_: flush(), override=True)
-    return name
 
 
 def load_library(artifact: Path, setting: Setting) -> Any:

@@ -106,7 +106,10 @@ def run_round(
     monitor = None if spec.gpu is None else gpu.Monitor(gpu.Card(spec.gpu))
     watching = monitor.watching if monitor else contextlib.nullcontext
     neighbours = Neighbours(cpus)
-    reply, outputs = sampling.measure(lambda: runtime.load(model, inputs, setting), request, watching, turns)
+    one_thread = threads == 1 and not (monitor or request.gpu_api)
+    reply, outputs = sampling.measure(
+        lambda: runtime.load(model, inputs, setting), request, watching, turns, one_thread
+    )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     telemetry = {**reply.telemetry, "peak_memory_bytes": peak, "other_cpu_share": neighbours.share()}
     calls_per_s = telemetry.pop("steady_calls_per_s", None)

@@ -15,7 +15,7 @@ WARM_UP_S, SAMPLE_S = 0.125, 0.25  # as in a round
 
 
 @functools.cache
-def prepared(name: str, compiled: bool, on_gpu: bool) -> Callable[[], object]:
+def prepared(name: str, compiled: bool, on_gpu: bool) -> Callable[..., object]:
     """A call of the module, on one thread or as a CUDA graph without TF32."""
     import torch
     import torch._inductor.config
@@ -37,7 +37,7 @@ def prepared(name: str, compiled: bool, on_gpu: bool) -> Callable[[], object]:
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             forward(*inputs)
     held = (module, forward, inputs)  # the graph has only their addresses
-    return lambda: ([graph.replay() for _ in range(REPLAYS)], torch.cuda.synchronize(), held)
+    return lambda replays=REPLAYS: ([graph.replay() for _ in range(replays)], torch.cuda.synchronize(), held)
 
 
 def plain_ms(name: str, compiled: bool, on_gpu: bool, cpus: list[int]) -> float:

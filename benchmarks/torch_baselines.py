@@ -28,6 +28,7 @@ def main() -> int:
         os.environ.update(ORCH_HOME=folder, ORCH_CONFIG=os.devnull, ORCH_DB=f"{folder}/orch.db")
         for name in options.models:
             for runtime in options.runtimes.split(","):
+                torch_plain.prepare(name, runtime != "torch", options.device == "gpu")
                 rival = functools.partial(torch_plain.in_own_process, name, options.device == "gpu")
                 where = {"devices": options.device, "runtimes": runtime, "threads": 1}
                 ((run, ratio),) = in_turns.compared(f"{MODELS}:{name}", rival, options.rounds, **where)

@@ -56,6 +56,11 @@ def _process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, get_context("spawn"))
 
 
+def prepare(name: str, compiled: bool, on_gpu: bool) -> None:
+    """Compile before the lease, which a worker ends if it is silent for so long."""
+    _process().submit(plain_ms, name, compiled, on_gpu, cores.usable()).result()
+
+
 def in_own_process(name: str, on_gpu: bool, _remote: Any, state: Any) -> float:
     """A rival for `in_turns`, on the run's own core."""
     compiled, cpus = state.ready.cell.runtime != "torch", state.worker.hardware["cores"]

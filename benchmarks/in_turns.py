@@ -48,7 +48,7 @@ def alone_ms(remote: Any, state: Any) -> float:
     return statistics.median(reply.samples_ms)
 
 
-def _measure(rival: Rival, rounds: int, log: str, *arguments: Any) -> None:
+def _measure(rival: Rival, rounds: int, log: str, *arguments: Any) -> list[int]:
     from orchestrator.measure import benchmark
 
     times: dict[int, list[tuple[float, float]]] = {}
@@ -64,4 +64,4 @@ def _measure(rival: Rival, rounds: int, log: str, *arguments: Any) -> None:
 
     benchmark._round = both
     benchmark.Group.can_stop = lambda group: max(len(each.rounds) for each in group.states) >= rounds
-    benchmark.measure(*arguments)
+    return benchmark.measure(*arguments)

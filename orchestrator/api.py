@@ -51,6 +51,8 @@ class SubmitOptions(ProfileOptions, total=False):
     sustain: float | None
     cold_cache: bool
     require_idle: bool
+    tolerance: float | None
+    no_check: bool
 
 
 def _several(value: Any) -> tuple[Any, ...]:

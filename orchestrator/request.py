@@ -53,6 +53,7 @@ class Option:
         "seconds",
         "duration",
         "percent",
+        "number",
         "integer",
         "switch",
     ]
@@ -131,6 +132,10 @@ class Request:
         False, "cold_cache", "switch", None, "Flush the device's cache before each sample."
     )
     require_idle: bool = _option(False, "require_idle", "switch", None, "Wait while others use the device.")
+    tolerance: float | None = _option(
+        None, "tolerance", "number", "0.01", "The relative error that the output check allows."
+    )
+    no_check: bool = _option(False, "no_check", "switch", None, "Do not check the outputs.")
     entries: tuple[ModelEntry, ...] = ()  # more models, from a suite
     against_runs: tuple[int, ...] = ()  # what `against` named when the job was submitted, if it is a REF
 
@@ -149,6 +154,12 @@ class Request:
             raise InputError("--against compares one model with one other; submit the others apart")
         if self.threshold is not None and self.against is None:
             raise InputError("--threshold is a limit on the ratio to an old model; name that with --against")
+        if self.tolerance is not None and not 0 <= self.tolerance < 1:
+            raise InputError(
+                f"--tolerance {self.tolerance:g} is out of range; give a share under 1, such as 0.01"
+            )
+        if self.tolerance is not None and self.no_check:
+            raise InputError("--tolerance has no use under --no-check; drop one of them")
         if small := [batch for each in entries for batch in each.batches if batch < 1]:
             raise InputError(f"--batch {small[0]} is too small; use 1 or more")
         if any(type(count) is not int or count < 1 for count in self.threads):

@@ -41,6 +41,7 @@ _KINDS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "seconds": (float, float),
     "duration": (str, duration),
     "percent": (str, percentage),
+    "number": (float, float),
     "integer": (int, int),
     "switch": (bool, bool),
 }

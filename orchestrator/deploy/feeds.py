@@ -13,6 +13,7 @@ from orch_worker.sampling import Array
 from orchestrator.deploy.manifest import REBUILD, Tensor
 from orchestrator.deploy.prebuilt import Library, Prebuilt
 from orchestrator.errors import InputError
+from orchestrator.measure.check import Bounds
 from orchestrator.models.files import reading
 from orchestrator.models.inputs import generate, images, pixels, read
 from orchestrator.models.inputs.shapes import resolve
@@ -37,6 +38,8 @@ def workloads_of(
     arrays, warnings = _given(Path(entry.inputs), model, library, shapes) if entry.inputs else ({}, ())
     described = library.manifest
     samples = _stored(cache, _samples(library, described.inputs)) if described else None
+    outputs = described.outputs if described else ()
+    bounds = tuple(Bounds(each.absolute, each.relative, each.mean_error) for each in outputs)
     for wanted in entry.batches or (None,):
         batch, specs, batch_axes = _resolved(library, wanted, shapes, arrays)
         values = (
@@ -57,7 +60,7 @@ def workloads_of(
         yield (
             workload,
             WorkloadFiles(library.file, feed),
-            Prebuilt(library.artifact, expected, origin, warnings),
+            Prebuilt(library.artifact, expected, origin, warnings, bounds),
         )
 
 

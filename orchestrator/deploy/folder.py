@@ -123,8 +123,10 @@ def _fill(folder: Path, contents: Contents) -> Manifest:
         for place, (spec, array) in enumerate(zip(workload.inputs, arrays, strict=True))
     ]
     expected, reference = _expected(contents.reference, workload.precision)
+    tolerance = check.TOLERANCE[workload.precision]
+    bounds = contents.reference.bounds or [check.bounds_of(each, tolerance) for each in expected]
     outputs = [
-        {**_save(folder, f"expected_{place}.npy", array), **check.limits_of(array, workload.precision)}
+        {**_save(folder, f"expected_{place}.npy", array), **dataclasses.asdict(bounds[place])}
         for place, array in enumerate(expected)
     ]
     described = Manifest.model_validate(
@@ -156,7 +158,7 @@ def _expected(reference: Reference, precision: str) -> tuple[Sequence[Array], st
     if reference.outputs is None:
         return (), reference.description
     arrays = sampling.unpack(reference.outputs)
-    verdict = check.check_outputs(arrays, arrays, precision, reference.description)
+    verdict = check.check_outputs(arrays, arrays, precision, reference.description, reference.bounds)
     return (arrays, reference.description) if verdict.status == "passed" else ((), verdict.reason or "")
 
 

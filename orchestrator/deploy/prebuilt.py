@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from orch_worker.protocol import FaultError
 from orchestrator.compiler.target import targets
 from orchestrator.compiler.target.triples import arch_of, system_of
+from orchestrator.measure.check import Bounds
 from orchestrator.measure.values import Reference
 from orchestrator.models.source import Source
 from orchestrator.values import Artifact, Blob, RunWarning, Target
@@ -26,9 +27,11 @@ class Prebuilt:
     expected: Blob | None
     expected_from: str  # what made the expected outputs, or why there are none
     warnings: tuple[RunWarning, ...] = ()
+    bounds: tuple[Bounds, ...] = ()  # as its folder has them
 
     def reference(self) -> Reference:
-        return Reference(self.expected.path if self.expected else None, self.expected_from)
+        outputs, fix = self.expected and self.expected.path, "for a checked run, submit the model itself"
+        return Reference(outputs, self.expected_from, fix, self.bounds)
 
     def for_device(self, target: Target) -> Artifact:
         """The artifact for a device with this target. Raises FaultError if the device cannot run it."""

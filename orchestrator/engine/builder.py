@@ -72,6 +72,16 @@ class Builder:
             lambda: references.obtain(prepared, self._cache, self._processes, self._result),
         )
 
+    def reference_with_rounding(self, prepared: Prepared) -> Future[Reference]:
+        """Like `reference`, with bounds that fit the model. That takes three to eight more runs of it."""
+        plain = self.reference(prepared)
+        return self._once(
+            ("rounding", prepared.workload),
+            lambda: references.allowing_for_rounding(
+                plain.result(), prepared, self._cache, self._processes, self._result
+            ),
+        )
+
     def program(self, prepared: Prepared) -> Future[Blob | str]:
         return self._once(
             prepared.workload,

@@ -38,6 +38,7 @@ PROPOSE_CANDIDATES = orchestrator.compiler.search.compile.ask
 
 # These fork from "reference".
 REFERENCE = orchestrator.measure.reference.compute
+ROUNDING = orchestrator.measure.reference.rounding
 NATIVELY = orchestrator.measure.reference.natively
 
 # What each parent imports once for all its children, and its environment.

@@ -36,6 +36,7 @@ class Prepared:
     old: bool = False  # the job is submitted --against it
     device: str | None = None  # the only one that it is for
     schedule: str = PREBUILT  # of `prebuilt`, which is known for a stored run's
+    source: Source | None = None  # unless it is prebuilt
 
     def is_native_to(self, runtime: str) -> bool:
         return self.native is not None and self.native.format == RUNTIMES[runtime].format
@@ -89,6 +90,7 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
                     labels=labels,
                     warnings=warnings,
                     native=source.native,
+                    source=source,
                 )
     _check_readers(request, list(prepared.values()))
     return list(prepared.values())

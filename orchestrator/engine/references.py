@@ -1,15 +1,19 @@
 """Reference outputs, and the programs that baselines run: from the cache, or computed in a child process."""
 
 from collections.abc import Callable
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
+from orch_worker import sampling
 from orch_worker.host.cache import Cache
 from orch_worker.host.child import Child, ChildError
 from orch_worker.probe import version
+from orchestrator import models
 from orchestrator.engine import entries
 from orchestrator.engine.plan import Prepared
 from orchestrator.engine.processes import Processes
+from orchestrator.measure.check import TOLERANCE, Rounding, bounds_of
 from orchestrator.measure.values import Reference
 from orchestrator.models import memo
 from orchestrator.text import workload_label
@@ -26,14 +30,46 @@ def name_of(prepared: Prepared) -> str:
 
 
 def obtain(prepared: Prepared, cache: Cache, processes: Processes, result_of: Awaiter) -> Reference:
+    """The reference outputs, or why there are none. Raises FaultError if the model refuses its inputs."""
     name, maker = name_of(prepared), _maker(prepared)
+    if prepared.source and (operator := models.random_operator(prepared.source)):
+        return Reference(
+            None,
+            f"the model's {operator} gives other values in each run",
+            "export it with its noise as an input",
+        )
     if not cache.get(name):
         try:
             with cache.write(name) as draft, _start(prepared, processes, draft) as child:
                 result_of(child, Progress(f"reference for {workload_label(prepared.workload)}", "done"))
         except ChildError as error:
-            return Reference(None, f"{maker} cannot run this model ({error})")
+            return Reference(
+                None, f"{maker} cannot run this model ({error})", "check its operators, and the memory"
+            )
     return Reference(cache.path(name), maker)
+
+
+def allowing_for_rounding(
+    plain: Reference, prepared: Prepared, cache: Cache, processes: Processes, result_of: Awaiter
+) -> Reference:
+    """The reference, with bounds that allow for how far rounding alone moves this model's outputs."""
+    if not (plain.outputs and prepared.source):
+        return plain
+    workload, feed = prepared.workload, prepared.files.feed
+    nudged = models.nudged_graph(prepared.source, cache, workload)
+    key = memo.key_of("rounding", nudged.sha256, feed.sha256, version("onnxruntime", "onnxruntime-gpu"))
+    if (found := memo.recall(cache, key)) is None:
+        try:
+            with processes.parent("reference").start(entries.ROUNDING, nudged.path, feed.path) as child:
+                found = result_of(child, Progress(f"rounding of {workload_label(workload)}", "done"))
+        except ChildError:  # only the model's own framework can run it
+            return plain
+        memo.record(cache, key, found := [astuple(each) for each in found])
+    expected, tolerance = sampling.unpack(plain.outputs), TOLERANCE[workload.precision]
+    bounds = (
+        bounds_of(each, tolerance, Rounding(*moves)) for each, moves in zip(expected, found, strict=False)
+    )
+    return replace(plain, bounds=tuple(bounds)) if len(found) == len(expected) else plain
 
 
 def program(prepared: Prepared, cache: Cache, processes: Processes, result_of: Awaiter) -> Blob | str:

@@ -72,7 +72,7 @@ def build_artifacts(
                 if out:
                     from orchestrator.deploy.folder import Contents, write_folder
 
-                    feed, reference = prepared.files.feed, builder.reference(prepared).result()
+                    feed, reference = prepared.files.feed, builder.reference_with_rounding(prepared).result()
                     contents = Contents(workload, schedule, artifact, library, feed, reference, kind.threads)
                     folder = out / _folder_name(workload, devices[0], schedule, results)
                     file, lacks = write_folder(contents, folder, session.cache.check)

@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from orch_worker.protocol import FaultError
@@ -20,6 +20,8 @@ from orchestrator.jobs.claim import QueuedJob
 from orchestrator.jobs.recorder import Recorder
 from orchestrator.measure.values import Limits, ReadyRun, Reference, timeout_message
 from orchestrator.values import Artifact, Blob, Run, RunWarning, Workload, counterpart, is_old
+
+_UNCHECKED = Reference(None, "--no-check was given", "drop it for a checked run")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,9 @@ class DeviceRunner:
             request.cold_cache,
             request.require_idle,
             request.threshold,
+            request.tolerance,
         )
+        self._checks = not request.no_check
         self._waiting: list[_Group] = []
         self._turn = threading.Lock()
 
@@ -112,7 +116,9 @@ class DeviceRunner:
                 if run.cell.schedule
             }
             references = {
-                run.cell.workload: builder.reference(self._prepared[run.cell.workload]) for run in runs
+                run.cell.workload: builder.reference(self._prepared[run.cell.workload])
+                for run in runs
+                if self._checks
             }
             programs = {
                 run.id: builder.program(prepared)
@@ -156,10 +162,12 @@ class DeviceRunner:
                 prebuilt = prepared.prebuilt is not None
                 if artifact and run.cell.schedule == "auto" and not prebuilt:
                     warnings += self._about_log(run, artifact)
-                about = group.references[prepared.workload].result(), artifact, prepared.labels, warnings
+                reference = group.references[prepared.workload].result() if self._checks else _UNCHECKED
+                about = reference, artifact, prepared.labels, warnings
                 program = group.programs[run.id].result() if run.id in group.programs else None
                 peers = group.runs[0].id, old.id if old else None
-                ready.append(ReadyRun(run.id, run.cell, model, files.feed, *about, *peers, program, prebuilt))
+                flags = prebuilt, not prebuilt and self._limits.tolerance is None
+                ready.append(ReadyRun(run.id, run.cell, model, files.feed, *about, *peers, program, *flags))
             except OrchError as error:
                 self._recorder.fail([run.id], "build", str(error))
             except FaultError as fault:
@@ -175,13 +183,21 @@ class DeviceRunner:
         return warnings
 
     def _measure(self, device: ResolvedDevice, attempts: Attempts) -> None:
-        """Take the runs to their ends. After a lost lease, those left start again from their first round."""
+        """Take the runs to their ends. After a lost lease, those left start again from their first round.
+
+        They do so too after a mismatch that rounding may explain, once that has been measured.
+        """
         left, lease = attempts.left, self._session.lease
         while left:
             try:
-                lease(
+                doubtful = lease(
                     device, self._ticket, attempts.on_event, BENCHMARK, left, self._limits, retry_if=left.keys
                 )
+                for run in doubtful:
+                    fitted = self._session.builder.reference_with_rounding(
+                        self._prepared[left[run].cell.workload]
+                    )
+                    left[run] = replace(left[run], reference=fitted.result(), provisional=False)
             except OverdueError as overdue:
                 message = f"a stock server died or hung, and {timeout_message(self._limits)}"
                 attempts.fail([overdue.step.run], FaultError("unreachable", message))

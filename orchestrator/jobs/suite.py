@@ -75,6 +75,7 @@ _KINDS: dict[str, Any] = {
     "seconds": float,
     "duration": Annotated[float | str, AfterValidator(duration)],
     "percent": Annotated[float | str, AfterValidator(percentage)],
+    "number": float,
     "integer": int,
     "switch": bool,
 }

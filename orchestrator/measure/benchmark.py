@@ -34,8 +34,11 @@ def describe(link: Link, grant: Grant, holder: str) -> WorkerInfo:
     return remote.info
 
 
-def measure(link: Link, grant: Grant, holder: str, runs: Mapping[int, ReadyRun], limits: Limits) -> None:
-    """Measure `runs` in rounds that they share or take in turn, telling each outcome as it is reached."""
+def measure(link: Link, grant: Grant, holder: str, runs: Mapping[int, ReadyRun], limits: Limits) -> list[int]:
+    """Measure `runs` in rounds that they share or take in turn, telling each outcome as it is reached.
+
+    If provisional runs fail their check, this returns them at once, and no more runs end.
+    """
     remote = connect(grant, holder, len(runs) * (limits.run_timeout_s + limits.sustain_s + SPARE_S))
     states = [RunState(ready, remote.info, remote.fresh_processes, limits) for ready in runs.values()]
     try:
@@ -59,6 +62,8 @@ def measure(link: Link, grant: Grant, holder: str, runs: Mapping[int, ReadyRun],
             _round(link, remote, group)
             for state in group.states:
                 state.fall_back()
+        if doubtful := [each.ready.run for each in states if each.awaits_rounding()]:
+            return doubtful
         for group in list(active):
             over = group.can_stop() or not any(each.wants_round() for each in group.states)
             if over:
@@ -73,7 +78,10 @@ def measure(link: Link, grant: Grant, holder: str, runs: Mapping[int, ReadyRun],
                     link.tell(Ended(state.ready.run, group.outcome(state)))
     for group, state in hot:  # last, so that a device that warms up slows no run's samples
         _alone(link, remote, state, sustain=True)
+        if state.awaits_rounding():
+            return [state.ready.run]
         link.tell(Ended(state.ready.run, group.outcome(state)))
+    return []
 
 
 def _shuffled(items: Sequence[T]) -> list[T]:

@@ -1,6 +1,9 @@
 """Whether a run's outputs agree with the reference."""
 
+import itertools
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,20 +15,72 @@ from orchestrator.values import Check
 TOLERANCE = {"fp32": 1e-3, "fp16": 4e-2, "tf32": 2e-2}
 # Errors must also be small beside the tensor's variation, or a constant would pass for 1000 ± 0.1.
 _MAX_NOISE_TO_SIGNAL = 0.2
+_DROWNED = 0.5  # a mean error of this share of the variation could hide nearly any fault
+_LARGEST_MARGIN = 2.5  # on the largest move that rounding was seen to make
 # A mask's values are at least this large, and this many times the largest ordinary one.
 _SENTINEL, _SENTINEL_GAP = 1e8, 1e4
 _MAX_SENTINELS = 8
 
 
+@dataclass(frozen=True)
+class Rounding:
+    """How far rounding alone moves the values of one output."""
+
+    largest: float = 0.0
+    mean: float = 0.0
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """An element may be off by `absolute` plus `relative` times its size, and the mean by `mean_error`."""
+
+    absolute: float = 0.0
+    relative: float = 0.0
+    mean_error: float | None = None
+
+
+def rounding_of(samples: Sequence[Array]) -> Rounding:
+    """The differences between runs of one output that were nudged apart. Unequal shapes tell nothing."""
+    pairs = [(a, b) for a, b in itertools.combinations(samples, 2) if a.shape == b.shape]
+    with np.errstate(invalid="ignore"):
+        gaps = (np.abs(a.astype(np.float64) - b) for a, b in pairs)
+        found = [(each.max(), each.mean()) for gap in gaps if (each := gap[np.isfinite(gap)]).size]
+    return (
+        Rounding(float(max(x for x, _ in found)), float(np.mean([x for _, x in found])))
+        if found
+        else Rounding()
+    )
+
+
+def bounds_of(expected: Array, tolerance: float, rounding: Rounding | None = None) -> Bounds:
+    """The bounds on one output. Integers are exact, unless rounding moves them."""
+    values = expected[np.isfinite(expected)].astype(np.float64)
+    if not values.size:
+        return Bounds()
+    tolerance *= expected.dtype.kind == "f"
+    scale, spread = scale_of(values), float(values.std())
+    varies = tolerance and spread > tolerance / 100 * scale and values.size > 2
+    if not (rounding and rounding.largest):
+        return Bounds(tolerance * scale, tolerance, _MAX_NOISE_TO_SIGNAL * spread if varies else None)
+    plain = tolerance * (scale + float(np.abs(values).mean()))
+    margin = 1.5 + 4 / math.sqrt(values.size)  # the mean of a few errors is itself uncertain
+    mean_error = min(plain, _MAX_NOISE_TO_SIGNAL * spread if varies else plain) + margin * rounding.mean
+    return Bounds(tolerance * scale + _LARGEST_MARGIN * rounding.largest, tolerance, mean_error)
+
+
 def check_outputs(
-    actual: Sequence[Array], expected: Sequence[Array], precision: str, reference: str
+    actual: Sequence[Array],
+    expected: Sequence[Array],
+    precision: str,
+    reference: str,
+    bounds: Sequence[Bounds] = (),
 ) -> Check:
+    """With no `bounds`, those are the precision's own."""
     if len(actual) != len(expected):
         reason = f"there are {len(actual)} outputs, and the reference has {len(expected)}"
         return Check("failed", reference=reference, reason=reason)
-    results = [
-        _check_one(ours, theirs, TOLERANCE[precision]) for ours, theirs in zip(actual, expected, strict=True)
-    ]
+    bounds = bounds or [bounds_of(each, TOLERANCE[precision]) for each in expected]
+    results = [_check_one(*each) for each in zip(actual, expected, bounds, strict=True)]
     for index, result in enumerate(results):
         if result.status == "failed":
             return Check(
@@ -35,14 +90,17 @@ def check_outputs(
         return Check("skipped", reference=reference, reason="the reference outputs hold NaN")
     if not any(array[np.isfinite(array)].any() for array in expected):
         return Check("skipped", reference=reference, reason="the reference outputs are all zero")
+    if all(result.status == "skipped" for result in results):
+        reason = "rounding alone moves the outputs about as much as they vary"
+        return Check("skipped", reference=reference, reason=reason)
     worst = max(results, key=lambda result: result.max_abs_error or 0.0)
     return Check("passed", worst.max_abs_error, worst.tolerance, reference)
 
 
-def _check_one(actual: Array, expected: Array, tolerance: float) -> Check:
+def _check_one(actual: Array, expected: Array, bounds: Bounds) -> Check:
     if actual.shape != expected.shape:
         return Check("failed", reason=f"has shape {actual.shape}, and the reference {expected.shape}")
-    if expected.dtype.kind != "f":
+    if expected.dtype.kind != "f" and not bounds.absolute:
         error = float(np.abs(actual.astype(np.float64) - expected).max(initial=0))
         if differing := int((actual != expected).sum()):
             error_if_any = error if np.isfinite(error) else None
@@ -55,32 +113,24 @@ def _check_one(actual: Array, expected: Array, tolerance: float) -> Check:
         return Check("failed", reason="and the reference have NaN or infinity in different places")
     if not finite.any():
         return Check("passed", 0.0, 0.0)
-    return _check_numbers(actual[finite].astype(np.float64), expected[finite].astype(np.float64), tolerance)
+    return _check_numbers(actual[finite].astype(np.float64), expected[finite].astype(np.float64), bounds)
 
 
-def _check_numbers(actual: Array, expected: Array, tolerance: float) -> Check:
+def _check_numbers(actual: Array, expected: Array, bounds: Bounds) -> Check:
     errors = np.abs(actual - expected)
-    scale = scale_of(expected)
-    allowed = tolerance * (scale + np.abs(expected))
+    allowed = bounds.absolute + bounds.relative * np.abs(expected)
     if (errors > allowed).any():
         worst = int(np.argmax(errors - allowed))
         reason = f"is off by {errors[worst]:.3g} where {allowed[worst]:.3g} is allowed"
         return Check("failed", float(errors.max()), float(allowed[worst]), reason=reason)
     largest, limit = float(errors.max()), float(allowed[np.argmax(errors)])
-    varies = expected.std() > tolerance / 100 * scale
-    if varies and expected.size > 2 and errors.mean() > _MAX_NOISE_TO_SIGNAL * expected.std():
-        return Check("failed", largest, limit, reason="is near the reference, but does not vary with it")
-    return Check("passed", largest, limit)
-
-
-def limits_of(expected: Array, precision: str) -> dict[str, float | None]:
-    """The bounds of `_check_numbers` on one output, for the timing program of `orch build --out`."""
-    values, tolerance = expected[np.isfinite(expected)].astype(np.float64), TOLERANCE[precision]
-    if expected.dtype.kind != "f" or not values.size:
-        return {"absolute": 0.0, "relative": 0.0, "mean_error": None}
-    scale, spread = scale_of(values), float(values.std())
-    mean = _MAX_NOISE_TO_SIGNAL * spread if spread > tolerance / 100 * scale and values.size > 2 else None
-    return {"absolute": tolerance * scale, "relative": tolerance, "mean_error": mean}
+    if bounds.mean_error is None:
+        return Check("passed", largest, limit)
+    if errors.mean() > bounds.mean_error:
+        reason = f"is off by {errors.mean():.3g} on average, where {bounds.mean_error:.3g} is allowed"
+        return Check("failed", largest, limit, reason=reason)
+    signal = expected.std() if expected.size > 2 else scale_of(expected)
+    return Check("skipped" if bounds.mean_error > _DROWNED * signal else "passed", largest, limit)
 
 
 def scale_of(values: Array) -> float:

@@ -1,28 +1,61 @@
 """The outputs that every run of a workload must reproduce. This runs in a child process."""
 
+import functools
+import re
+from collections.abc import Callable
 from pathlib import Path
 
 import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from orch_worker import sampling
 from orch_worker.host import locks
-from orch_worker.host.child import ChildError, Link
+from orch_worker.host.child import ChildError, Link, one_line
+from orch_worker.protocol import FaultError
+from orchestrator.measure.check import Rounding, rounding_of
 from orchestrator.models.convert import process
 from orchestrator.models.source import Native, Stamp
 
+_RUNS, _RUNS_FOR_FEW, _FEW_VALUES = 3, 8, 256  # a small output needs more runs to show its spread
+_NOT_THE_INPUTS = r"NOT_IMPLEMENTED|bad_alloc|Failed to allocate"
+_OTHER_INPUTS = "give others with --shape or --inputs, or time them anyway with --no-check"
+
 
 def compute(link: Link, graph: Path, feed: Path, out: Path) -> None:
+    """Write the outputs to `out`, or raise FaultError if ONNX Runtime can run the model but not these inputs."""
+    run = _started(link, graph, feed)
+    try:
+        outputs = run()
+    except (errors.InvalidArgument, errors.Fail, errors.RuntimeException) as error:
+        if re.search(_NOT_THE_INPUTS, str(error)):
+            raise
+        reason = re.sub(
+            r"\S+\.(cc|h|cpp):\d+ .*\) (?=\S+ .* was false)|^.*? returned while running ", "", one_line(error)
+        )
+        raise FaultError("inputs", f"ONNX Runtime refuses these inputs: {reason}; {_OTHER_INPUTS}") from None
+    out.write_bytes(sampling.pack(outputs))
+
+
+def rounding(link: Link, nudged: Path, feed: Path) -> list[Rounding]:
+    """How far rounding moves each output, from several runs of a nudged graph."""
+    run = _started(link, nudged, feed)
+    samples = [run()]
+    runs = _RUNS_FOR_FEW if min(each.size for each in samples[0]) < _FEW_VALUES else _RUNS
+    samples += [run() for _ in range(runs - 1)]
+    return [rounding_of(each) for each in zip(*samples, strict=True)]
+
+
+def _started(link: Link, graph: Path, feed: Path) -> Callable[[], list[sampling.Array]]:
     locks.occupy_one_core()
     link.tell("started")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     # The graph as it was written, so that ONNX Runtime's own optimizations are checked too.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
     names = [declared.name for declared in session.get_inputs()]
-    outputs = session.run(None, dict(zip(names, sampling.unpack(feed), strict=True)))
-    out.write_bytes(sampling.pack(outputs))
+    return functools.partial(session.run, None, dict(zip(names, sampling.unpack(feed), strict=True)))
 
 
 def natively(link: Link, native: Native, *action: str) -> None:

@@ -11,7 +11,7 @@ from orch_worker.runtimes import RUNTIMES
 from orch_worker.sampling import Array
 from orchestrator import stats
 from orchestrator.errors import InputError
-from orchestrator.measure.check import check_outputs
+from orchestrator.measure.check import bounds_of, check_outputs
 from orchestrator.measure.compatibility import as_used
 from orchestrator.measure.top5 import top5
 from orchestrator.measure.values import Limits, ReadyRun, timeout_message
@@ -40,7 +40,7 @@ _UNDER_LOAD = (
     *("energy_per_inference_j", "inferences_per_second_per_watt"),
 )
 _MISMATCH_ADVICE = {
-    None: "look for random or unstable operators in the model",
+    None: "if that is close enough for you, allow it with --tolerance",
     "stock": "TVM may import an operator wrongly, so time it with --runtimes onnxruntime",
     "prebuilt": "submit the model that the library was built from, to compare",
 }
@@ -141,6 +141,9 @@ class RunState:
     def is_sound(self) -> bool:
         return not (self.fault or self._check.status == "failed")
 
+    def awaits_rounding(self) -> bool:
+        return self.ready.provisional and self._check.status == "failed"
+
     def wants_round(self) -> bool:
         out_of_time = len(self.rounds) >= stats.MIN_ROUNDS and self._spent_s >= self._budget_s()
         return self.is_sound() and not out_of_time
@@ -201,7 +204,12 @@ class RunState:
             self._check = Check("skipped", reason=reference.description)
         else:
             expected, precision = sampling.unpack(reference.outputs), self.ready.cell.workload.precision
-            self._check = check_outputs(outputs, expected, precision, reference.description)
+            bounds, given = reference.bounds, self._limits.tolerance
+            if given is not None:
+                bounds = tuple(bounds_of(each, given) for each in expected)
+            self._check = check_outputs(outputs, expected, precision, reference.description, bounds)
+            if given is not None and self._check.status == "passed":
+                self._check = dataclasses.replace(self._check, reason=f"under --tolerance {given:g}")
         self._rank(outputs)
 
     def _rank(self, outputs: Sequence[Array]) -> None:

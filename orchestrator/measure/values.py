@@ -10,6 +10,7 @@ from orch_worker.protocol import FaultError, WorkerInfo
 from orch_worker.sampling import Array
 from orchestrator.compiler.records import Choice
 from orchestrator.compiler.search.values import Compiled
+from orchestrator.measure.check import Bounds
 from orchestrator.models.inputs.labels import Labels
 from orchestrator.values import Artifact, Blob, Cell, Outcome, Run, RunWarning
 
@@ -39,6 +40,8 @@ def over_link() -> Iterator[None]:
 class Reference:
     outputs: Path | None
     description: str  # what made the outputs, or why there are none
+    fix: str = "try real data with --inputs"  # for a run that it cannot check
+    bounds: tuple[Bounds, ...] = ()  # for each output; with none, the precision's own
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,9 @@ class ReadyRun:
     against: int | None = None  # the old run that it is held against
     program: Blob | str | None = None  # what a baseline runs in place of `model`, or why it cannot
     prebuilt: bool = False  # the library was given, and not built for this job
+    provisional: bool = (
+        False  # a mismatch is no verdict yet, since the model's rounding has not been measured
+    )
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,7 @@ class Limits:
     cold_cache: bool = False
     require_idle: bool = False
     threshold: float | None = None  # the slowdown against old runs that is to be settled
+    tolerance: float | None = None  # the user's, in place of every other bound
 
 
 def timeout_message(limits: Limits) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from orch_worker.protocol import WorkerInfo
 from orchestrator import stats
+from orchestrator.measure.check import TOLERANCE
 from orchestrator.measure.values import Limits, ReadyRun
 from orchestrator.values import Check, Measurement, Round, RunWarning
 
@@ -110,14 +111,14 @@ def unscheduled(run: Evidence) -> str | None:
 def unchecked(run: Evidence) -> str | None:
     if run.check.status != "skipped":
         return None
-    fix = (
-        "try real data with --inputs"
-        if run.ready.reference.outputs
-        else "check the shapes, inputs and memory"
-    )
-    if run.ready.prebuilt:
-        fix = "for a checked run, submit the model itself"
-    return f"the outputs were not checked: {run.check.reason}; {fix}"
+    return f"the outputs were not checked: {run.check.reason}; {run.ready.reference.fix}"
+
+
+def tolerance(run: Evidence) -> str | None:
+    given, own = run.limits.tolerance, TOLERANCE[run.ready.cell.workload.precision]
+    if given is None or given <= own or run.check.status != "passed":
+        return None
+    return f"the check allowed {given:g} in place of {own:g}, which may hide a fault; drop --tolerance"
 
 
 def shared_process(run: Evidence) -> str | None:
@@ -162,6 +163,7 @@ def slows_under_load(run: Evidence) -> str | None:
 CATALOGUE: tuple[Callable[[Evidence], str | None], ...] = (
     emulated,
     unchecked,
+    tolerance,
     unscheduled,
     slow_fp16,
     gpu_shared,

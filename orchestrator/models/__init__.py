@@ -10,25 +10,35 @@ if TYPE_CHECKING:
     from orchestrator.models.inputs.shapes import input_names, parse_shapes
     from orchestrator.models.load import load_model
     from orchestrator.models.source import Source
-    from orchestrator.models.workload import original_graph, output_shapes, prepare
+    from orchestrator.models.workload import (
+        nudged_graph,
+        original_graph,
+        output_shapes,
+        prepare,
+        random_operator,
+    )
 
 __all__ = [
     "Source",
     "input_names",
     "load_model",
+    "nudged_graph",
     "original_graph",
     "output_shapes",
     "parse_shapes",
     "prepare",
+    "random_operator",
 ]
 _MODULES = {
     "Source": "source",
     "input_names": "inputs.shapes",
     "load_model": "load",
+    "nudged_graph": "workload",
     "original_graph": "workload",
     "output_shapes": "workload",
     "parse_shapes": "inputs.shapes",
     "prepare": "workload",
+    "random_operator": "workload",
 }
 
 

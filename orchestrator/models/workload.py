@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from orch_worker.host.cache import Cache
 from orchestrator.models import memo
 from orchestrator.models.formats import onnx_file
-from orchestrator.models.graph import graphs, skeleton, static
+from orchestrator.models.graph import graphs, nudge, skeleton, static
 from orchestrator.models.inputs import generate, images, pixels, read
 from orchestrator.models.inputs.shapes import resolve
 from orchestrator.models.source import Shape, Source
@@ -70,6 +70,22 @@ def original_graph(source: Source, cache: Cache, workload: Workload) -> Blob | N
         return None
     original = _graph(source, cache, workload.inputs, _OLDEST_REFERENCE_OPSET)
     return None if original.sha256 == _graph(source, cache, workload.inputs, OPSET).sha256 else original
+
+
+def nudged_graph(source: Source, cache: Cache, workload: Workload) -> Blob:
+    """The workload's graph with noise of the size of rounding errors. Its weights stay in their own file."""
+    specs = workload.inputs
+
+    def write(path: Path) -> None:
+        nudge.nudge(light := static.static_skeleton(source, specs, OPSET), len(specs))
+        skeleton.join(light, len(specs), source.skeleton, source.weights.path, path, external=True)
+
+    key = memo.key_of("nudged", source.key, source.weights.path.name, [spec.shape for spec in specs])
+    return memo.cached_blob(cache, key, ".onnx", write)
+
+
+def random_operator(source: Source) -> str | None:
+    return nudge.random_operator(skeleton.read(source.skeleton))
 
 
 def output_shapes(source: Source, workload: Workload) -> list[Shape] | None:

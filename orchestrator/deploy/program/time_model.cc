@@ -128,7 +128,7 @@ double Check(const ffi::Tensor& output, const Object& entry) {
     largest = std::max(largest, error), sum += error, count += std::isfinite(expected[i]);
   }
   if (auto limit = entry["mean_error"].try_cast<double>(); limit && sum > *limit * count)
-    throw Wrong(what + ": it is near, but does not vary with it");
+    throw Wrong(what + ": its mean error is too large");
   return largest;
 }
 

@@ -128,6 +128,14 @@ def known_shapes(model: ModelProto) -> Shapes:
     return shapes
 
 
+def float_tensors(model: ModelProto) -> set[str]:
+    """The names of the main graph's tensors that are known to be float32."""
+    with contextlib.suppress(*_ONNX_ERRORS):
+        model = _infer(model, strict=False)
+    values = (*model.graph.input, *model.graph.value_info, *model.graph.output)
+    return {each.name for each in values if each.type.tensor_type.elem_type == TensorProto.FLOAT}
+
+
 def _infer(model: ModelProto, strict: bool) -> ModelProto:
     """Infer shapes at opset 14 or later: only there does inference follow a computed shape into Reshape.
 

@@ -1,0 +1,96 @@
+"""Adds seeded noise to a graph wherever two right implementations may round differently.
+
+Each run of such a graph gives other outputs, and their spread is how far rounding alone moves the model.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+
+from orchestrator.models.graph import graphs
+
+_RELATIVE = 2.0**-18  # the error of a float32 sum of thousands of terms, as if it were each term's
+_ABSOLUTE = 2.0**-22  # of the polynomials that stand for functions with values up to 1
+_STEPS = 0.05  # which rounds one quantized value in forty the other way
+_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
+_BOUNDED = ("Sigmoid", "Tanh", "Erf")
+_INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul")
+_RANDOM = (
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Multinomial",
+    "Bernoulli",
+)
+
+
+def random_operator(model: ModelProto) -> str | None:
+    return next((node.op_type for node in graphs.all_nodes(model.graph) if node.op_type in _RANDOM), None)
+
+
+def nudge(model: ModelProto, inputs: int) -> None:
+    """Change a skeleton that has this many real inputs. Constants and shapes get no noise, nor do subgraphs."""
+    floats = graphs.float_tensors(model)
+    varying = {each.name for each in model.graph.input[:inputs]}
+    noise = _Noise()
+    for node in model.graph.node:
+        if varying.isdisjoint(node.input) or node.op_type in ("Shape", "Size"):
+            noise.nodes.append(node)
+            continue
+        varying.update(filter(None, node.output))
+        first, kind = node.input[0], node.op_type
+        if kind in _PRODUCTS and first in floats:
+            node.input[0] = noise.op("Mul", first, noise.uniform(first, _RELATIVE, around=1))
+        elif kind == "QuantizeLinear":
+            node.input[0] = noise.in_steps(first, noise.op("ReduceMin", node.input[1], keepdims=0))
+        elif kind == "DynamicQuantizeLinear":
+            largest = noise.op("ReduceMax", noise.op("Abs", first), keepdims=0)
+            node.input[0] = noise.in_steps(first, noise.op("Div", largest, noise.constant(128)))
+        noise.nodes.append(node)
+        if kind in _BOUNDED and first in floats:
+            noise.after(node, noise.absolute)
+        elif kind in _INTEGER_PRODUCTS:
+            noise.after(node, noise.rounded_again, node.input[7])
+    changed = GraphProto(node=noise.nodes)
+    del model.graph.node[:]
+    model.graph.node.extend(changed.node)
+
+
+class _Noise:
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self._names = (f"orch.noise.{number}" for number in itertools.count())
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        self.nodes.append(helper.make_node(kind, inputs, [name := next(self._names)], **attributes))
+        return name
+
+    def constant(self, value: float) -> str:
+        return self.op("Constant", value=numpy_helper.from_array(np.array(value, np.float32)))
+
+    def uniform(self, like: str, reach: float, around: float = 0.0) -> str:
+        low, high = float(around - reach), float(around + reach)
+        return self.op("RandomUniformLike", like, low=low, high=high, seed=float(len(self.nodes) * 7919 + 1))
+
+    def absolute(self, value: str) -> str:
+        return self.op("Add", value, self.uniform(value, _ABSOLUTE))
+
+    def in_steps(self, value: str, step: str) -> str:
+        return self.op("Add", value, self.op("Mul", self.uniform(value, _STEPS), step))
+
+    def rounded_again(self, integers: str, zero_point: str) -> str:
+        """Move as many integers by one step as `in_steps` would. Zeros stay, since a ReLU makes them exact."""
+        one = self.constant(1)
+        value = self.op("DequantizeLinear", integers, one, zero_point)
+        moves = self.op("Mul", self.uniform(value, 0.5 / (1 - _STEPS / 2)), self.op("Sign", value))
+        return self.op("QuantizeLinear", self.op("Add", value, moves), one, zero_point)
+
+    def after(self, node: NodeProto, change: Callable[..., str], *more: str) -> None:
+        """Pass a node's output through `change`, under its old name."""
+        name, node.output[0] = node.output[0], next(self._names)
+        change(node.output[0], *more)
+        self.nodes[-1].output[0] = name

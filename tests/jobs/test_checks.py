@@ -1,0 +1,48 @@
+"""The output check in whole jobs."""
+
+import numpy as np
+from onnx.helper import make_node
+
+from tests.support import error_line, orch_json, save_model, submit
+
+
+def sigmoids_tail():
+    """ONNX Runtime's outputs are here further from the truth than the plain bounds allow."""
+    nodes = [make_node("Sub", ["x", "shift"], ["low"]), make_node("Sigmoid", ["low"], ["y"])]
+    return save_model("tail.onnx", nodes, {"x": [1, 500]}, {"y": [1, 500]}, {"shift": np.float32(12)})
+
+
+def test_a_mismatch_that_rounding_explains_passes_still_paired_and_in_a_built_folder(model):
+    ours, theirs = submit(sigmoids_tail(), "--runtimes", "tvm,onnxruntime")
+    assert (ours["check"]["status"], ours["attempts"]) == ("passed", 2)
+    assert ours["pairing"]["group"] == theirs["pairing"]["group"]
+    (built,) = orch_json("build", "tail.onnx", "--devices", "local", "--out", "built")["artifacts"]
+    assert submit(built["folder"])[0]["check"]["status"] == "passed"
+
+
+def test_a_tolerance_replaces_every_other_bound_and_is_recorded(model):
+    assert submit(sigmoids_tail(), "--tolerance", "1e-5", status=1)[0]["status"] == "wrong"
+    (run,) = submit("tail.onnx", "--tolerance", "0.1")
+    assert run["check"]["reason"] == "under --tolerance 0.1"
+    assert "tolerance" in {each["code"] for each in run["warnings"]}
+    assert "under 1" in error_line("submit", model, "--tolerance", "nan")
+
+
+def test_refused_inputs_get_a_time_only_under_no_check_and_a_random_model_is_unchecked(model):
+    nodes = [
+        make_node("Mul", ["x", "far"], ["wide"]),
+        make_node("Cast", ["wide"], ["rows"], to=7),
+        make_node("Gather", ["table", "rows"], ["y"]),
+    ]
+    weights = {"far": np.float32(9), "table": np.arange(4, dtype="float32")}
+    refusing = save_model("rows.onnx", nodes, {"x": [1, 50]}, {"y": [1, 50]}, weights)
+    (run,) = submit(refusing, status=1)
+    assert (run["error_code"], run["latency_ms"]) == ("inputs", None) and "out of data bounds" in run["error"]
+    assert submit(refusing, "--no-check")[0]["check"]["reason"] == "--no-check was given"
+
+    nodes = [make_node("RandomNormalLike", ["x"], ["noise"]), make_node("Add", ["x", "noise"], ["y"])]
+    (run,) = submit(
+        save_model("vae.onnx", nodes, {"x": [1, 50]}, {"y": [1, 50]}), "--runtimes", "onnxruntime"
+    )
+    assert (run["status"], run["check"]["status"]) == ("ok", "skipped")
+    assert "RandomNormalLike" in run["check"]["reason"]

@@ -1,0 +1,68 @@
+"""A small seeded classifier in float and quantized forms, with or without a planted fault."""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnxruntime import quantization
+
+from tests.support import save_model
+
+CHANNELS, SHAPE = (3, 16, 24, 24), (1, 3, 20, 20)
+
+
+def classifier(path, seed=0):
+    rng, nodes, weights = np.random.default_rng(seed), [], {}
+    for n, (cin, cout) in enumerate(zip(CHANNELS, CHANNELS[1:], strict=False)):
+        weights[f"w{n}"] = rng.normal(0, (2 / 9 / cin) ** 0.5, (cout, cin, 3, 3)).astype("float32")
+        weights[f"b{n}"] = rng.normal(0, 0.2, cout).astype("float32")
+        nodes += [helper.make_node("Conv", [f"x{n}", f"w{n}", f"b{n}"], [f"c{n}"], f"conv{n}", pads=[1] * 4)]
+        nodes += [helper.make_node("Relu", [f"c{n}"], [f"x{n + 1}"])]
+    weights["head"] = rng.normal(0, 0.1, (24 * 25, 40)).astype("float32")
+    nodes += [helper.make_node("AveragePool", ["x3"], ["pooled"], kernel_shape=[4, 4], strides=[4, 4])]
+    nodes += [
+        helper.make_node("Flatten", ["pooled"], ["flat"]),
+        helper.make_node("MatMul", ["flat", "head"], ["y"]),
+    ]
+    return save_model(path, nodes, {"x0": SHAPE}, {"y": [1, 40]}, weights)
+
+
+def quantized(source, path, form):
+    class Samples(quantization.CalibrationDataReader):
+        left = iter(np.random.default_rng(1).uniform(-1.7, 1.7, (8, *SHAPE)).astype("float32"))
+
+        def get_next(self):
+            return next(({"x0": each} for each in self.left), None)
+
+    unsigned = quantization.QuantType.QUInt8
+    if form == "dynamic":
+        quantization.quantize_dynamic(source, path, weight_type=unsigned)
+    else:
+        form = quantization.QuantFormat[form]
+        # Weights of seven bits, since ONNX Runtime's kernels saturate on eight without VNNI.
+        quantization.quantize_static(
+            source, path, Samples(), form, activation_type=unsigned, reduce_range=True
+        )
+    return str(path)
+
+
+def with_fault(path, rng):
+    """The model with one layer's bias dropped, two channels swapped, padding shifted or a zero point wrong."""
+    model, layer = onnx.load(path), rng.integers(len(CHANNELS) - 1)
+    tensors = {each.name: each for each in model.graph.initializer}
+    (conv,) = (node for node in model.graph.node if node.name in (f"conv{layer}", f"conv{layer}_quant"))
+    zero_point = f"w{layer}_zero_point"
+    fault = rng.choice(["bias", "channels", "padding", *["zero point"] * (zero_point in tensors)])
+    if fault == "padding":
+        (pads,) = (each for each in conv.attribute if each.name == "pads")
+        pads.ints[:] = rng.permutation([[0, 1, 2, 1], [2, 1, 0, 1], [1, 0, 1, 2], [1, 2, 1, 0]])[0].tolist()
+        return fault, model
+    name = {"bias": f"b{layer}", "channels": f"w{layer}", "zero point": zero_point}[fault]
+    tensor = tensors.get(f"{name}_quantized") or tensors[name]
+    values = numpy_helper.to_array(tensor).copy()
+    if fault == "channels":
+        swapped = rng.choice(len(values), 2, replace=False)
+        values[swapped] = values[swapped[::-1]]
+    else:
+        values = np.zeros_like(values) if fault == "bias" else values + values.dtype.type(rng.integers(1, 9))
+    tensor.CopyFrom(numpy_helper.from_array(np.asarray(values), tensor.name))
+    return fault, model

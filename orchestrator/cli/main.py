@@ -14,6 +14,7 @@ from orchestrator.cli import (
     compare,
     data,
     devices,
+    diagnose,
     editing,
     gate,
     history,
@@ -66,6 +67,7 @@ for command in (
     editing.tag,
     editing.delete,
     rerun.rerun,
+    diagnose.diagnose,
 ):
     app.command()(command)
 app.command("import")(data.import_)

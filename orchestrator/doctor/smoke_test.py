@@ -11,13 +11,12 @@ from onnx import TensorProto, helper, numpy_helper
 from orch_worker.host.cache import Cache
 from orch_worker.protocol import FaultError
 from orchestrator import models
-from orchestrator.engine.entries import BENCHMARK
 from orchestrator.engine.lease import LeaseLostError, OverdueError, Ticket
 from orchestrator.engine.plan import Prepared
 from orchestrator.engine.session import ResolvedDevice, Session
+from orchestrator.engine.trial_run import trial_run
 from orchestrator.errors import OrchError
 from orchestrator.fleet.directory import Listed
-from orchestrator.measure.values import Ended, Limits, ReadyRun
 from orchestrator.values import Cell
 
 _TICKET = Ticket("smoke test", priority=100, timeout_s=10.0)
@@ -62,13 +61,8 @@ def _verdict(session: Session, device: str, listed: Listed, prepared: Prepared) 
 
 
 def _time_kernel(session: Session, device: ResolvedDevice, prepared: Prepared) -> str:
-    artifact, library = session.builder.artifact(prepared, device.target, "default").result()
-    reference = session.builder.reference(prepared).result()
     cell = Cell(prepared.workload, device.name, "tvm", "default")
-    ready = ReadyRun(0, cell, library, prepared.files.feed, reference, artifact)
-    events: list[object] = []
-    session.lease(device, _TICKET, events.append, BENCHMARK, {0: ready}, Limits(0.1, 120))
-    outcome = next(event.outcome for event in events if isinstance(event, Ended))
+    outcome = trial_run(session, device, _TICKET, prepared, cell, timeout_s=120)
     if not (outcome.measurement and outcome.worker and outcome.check.status == "passed"):
         raise OrchError(outcome.error or str(outcome.check.reason))
     hardware = outcome.worker.hardware.get("gpu") or outcome.worker.hardware.get("cpu") or "it"

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -95,6 +96,12 @@ def check_outputs(
         return Check("skipped", reference=reference, reason=reason)
     worst = max(results, key=lambda result: result.max_abs_error or 0.0)
     return Check("passed", worst.max_abs_error, worst.tolerance, reference)
+
+
+def failure_of(check: Check) -> tuple[int, str] | None:
+    """The place of the output that failed a check, and how it failed."""
+    found = re.fullmatch(r"output (\d+) (.*)", check.reason or "") if check.status == "failed" else None
+    return found and (int(found[1]), found[2])
 
 
 def _check_one(actual: Array, expected: Array, bounds: Bounds) -> Check:

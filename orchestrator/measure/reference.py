@@ -22,7 +22,7 @@ _OTHER_INPUTS = "give others with --shape or --inputs, or time them anyway with 
 
 
 def compute(link: Link, graph: Path, feed: Path, out: Path) -> None:
-    """Write the outputs to `out`, or raise FaultError if ONNX Runtime can run the model but not these inputs."""
+    """Write the outputs to `out`. Raises FaultError if the model can run, but not on these inputs."""
     run = _started(link, graph, feed)
     try:
         outputs = run()

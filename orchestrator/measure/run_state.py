@@ -171,7 +171,7 @@ class RunState:
             return dataclasses.replace(outcome, error=message, error_code=self.fault.code)
         if self._check.status == "failed":
             schedule = self.ready.cell.schedule
-            advice = _MISMATCH_ADVICE.get(schedule, "compare with --schedule stock")
+            advice = _MISMATCH_ADVICE.get(schedule, f"find the node with: orch diagnose {self.ready.run}")
             error = f"the outputs differ from {self._check.reference}: {self._check.reason}; {advice}"
             return dataclasses.replace(outcome, status="wrong", error=error, error_code="mismatch")
         measurement = summarize(

@@ -60,9 +60,7 @@ class ReadyRun:
     against: int | None = None  # the old run that it is held against
     program: Blob | str | None = None  # what a baseline runs in place of `model`, or why it cannot
     prebuilt: bool = False  # the library was given, and not built for this job
-    provisional: bool = (
-        False  # a mismatch is no verdict yet, since the model's rounding has not been measured
-    )
+    provisional: bool = False  # a mismatch is no verdict until the model's rounding has been measured
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """A small seeded classifier in float and quantized forms, with or without a planted fault."""
 
+from collections import namedtuple
+from itertools import pairwise
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -8,11 +11,12 @@ from onnxruntime import quantization
 from tests.support import save_model
 
 CHANNELS, SHAPE = (3, 16, 24, 24), (1, 3, 20, 20)
+Fault = namedtuple("Fault", "kind node")
 
 
 def classifier(path, seed=0):
     rng, nodes, weights = np.random.default_rng(seed), [], {}
-    for n, (cin, cout) in enumerate(zip(CHANNELS, CHANNELS[1:], strict=False)):
+    for n, (cin, cout) in enumerate(pairwise(CHANNELS)):
         weights[f"w{n}"] = rng.normal(0, (2 / 9 / cin) ** 0.5, (cout, cin, 3, 3)).astype("float32")
         weights[f"b{n}"] = rng.normal(0, 0.2, cout).astype("float32")
         nodes += [helper.make_node("Conv", [f"x{n}", f"w{n}", f"b{n}"], [f"c{n}"], f"conv{n}", pads=[1] * 4)]
@@ -46,7 +50,7 @@ def quantized(source, path, form):
 
 
 def with_fault(path, rng):
-    """The model with one layer's bias dropped, two channels swapped, padding shifted or a zero point wrong."""
+    """A dropped bias, swapped channels, shifted padding or a wrong zero point, and the model with it."""
     model, layer = onnx.load(path), rng.integers(len(CHANNELS) - 1)
     tensors = {each.name: each for each in model.graph.initializer}
     (conv,) = (node for node in model.graph.node if node.name in (f"conv{layer}", f"conv{layer}_quant"))
@@ -55,7 +59,7 @@ def with_fault(path, rng):
     if fault == "padding":
         (pads,) = (each for each in conv.attribute if each.name == "pads")
         pads.ints[:] = rng.permutation([[0, 1, 2, 1], [2, 1, 0, 1], [1, 0, 1, 2], [1, 2, 1, 0]])[0].tolist()
-        return fault, model
+        return Fault(fault, conv.name), model
     name = {"bias": f"b{layer}", "channels": f"w{layer}", "zero point": zero_point}[fault]
     tensor = tensors.get(f"{name}_quantized") or tensors[name]
     values = numpy_helper.to_array(tensor).copy()
@@ -65,4 +69,4 @@ def with_fault(path, rng):
     else:
         values = np.zeros_like(values) if fault == "bias" else values + values.dtype.type(rng.integers(1, 9))
     tensor.CopyFrom(numpy_helper.from_array(np.asarray(values), tensor.name))
-    return fault, model
+    return Fault(fault, conv.name), model

@@ -33,10 +33,10 @@ class Subject:
         options.intra_op_num_threads = 1
         return onnxruntime.InferenceSession(model, options).run(None, self.feed)
 
-    def status(self, outputs, fitted=True):
+    def status(self, outputs, fitted=True, precision="fp32"):
         pairs = zip(self.expected, self.rounding, strict=True)
-        bounds = [bounds_of(each, TOLERANCE["fp32"], moves) for each, moves in pairs] if fitted else ()
-        return check_outputs(outputs, self.expected, "fp32", "", bounds).status
+        bounds = [bounds_of(each, TOLERANCE[precision], moves) for each, moves in pairs] if fitted else ()
+        return check_outputs(outputs, self.expected, precision, "", bounds).status
 
 
 @pytest.fixture(autouse=True)
@@ -44,17 +44,18 @@ def any_core(monkeypatch):
     monkeypatch.setattr(reference.locks, "occupy_one_core", lambda: None)
 
 
-@pytest.mark.parametrize("form", ["float", "QDQ", "QOperator", "dynamic"])
+@pytest.mark.parametrize("form", ["fp32", "fp16", "QDQ", "QOperator", "dynamic"])
 def test_right_kernels_pass_and_planted_faults_are_caught(form):
-    missed = []
+    missed, precision = [], form if form in TOLERANCE else "fp32"
     for seed in range(4):
         path = networks.classifier(f"float{seed}.onnx", seed)
-        path = path if form == "float" else networks.quantized(path, f"{form}{seed}.onnx", form)
+        path = path if form in TOLERANCE else networks.quantized(path, f"{form}{seed}.onnx", form)
         subject, rng = Subject(path), np.random.default_rng(seed)
         assert subject.status(subject.optimized(path)) == "passed"
         for _ in range(25):
             fault, model = networks.with_fault(path, rng)
-            missed += [fault] * (subject.status(subject.optimized(model.SerializeToString())) != "failed")
+            outputs = subject.optimized(model.SerializeToString())
+            missed += [fault] * (subject.status(outputs, precision=precision) != "failed")
     assert len(missed) <= 1, missed
 
 

@@ -1,7 +1,7 @@
 """Small questions about ONNX graphs."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper, version_converter
 
 Shapes = dict[str, tuple[int | None, ...]]  # None: a size that inference could not find
+OF_SHAPES = ("Shape", "Size")
 _ONNX_ERRORS = (
     *(RuntimeError, ValueError, IndexError, onnx.checker.ValidationError),
     *(onnx.shape_inference.InferenceError, version_converter.ConvertError),
@@ -32,6 +33,24 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
 def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
     for inner in all_graphs(graph):
         yield from inner.node
+
+
+def reads(node: NodeProto) -> set[str]:
+    """The names of a node's inputs, and all that its subgraphs use."""
+    names = set(node.input)
+    for inner in subgraphs(node):
+        names.update((each.name for each in inner.output), *map(reads, inner.node))
+    return names - {""}
+
+
+def computing(graph: GraphProto, inputs: Iterable[str]) -> list[int]:
+    """The places of the nodes that depend on the values of these inputs, and not only on their shapes."""
+    varying, places = set(inputs), []
+    for place, node in enumerate(graph.node):
+        if node.op_type not in OF_SHAPES and not varying.isdisjoint(reads(node)):
+            varying.update(node.output)
+            places.append(place)
+    return places
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:

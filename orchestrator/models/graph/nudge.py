@@ -33,15 +33,14 @@ def random_operator(model: ModelProto) -> str | None:
 
 
 def nudge(model: ModelProto, inputs: int) -> None:
-    """Change a skeleton that has this many real inputs. Constants and shapes get no noise, nor do subgraphs."""
+    """Change a skeleton that has this many real inputs. Constants, shapes and subgraphs get no noise."""
     floats = graphs.float_tensors(model)
-    varying = {each.name for each in model.graph.input[:inputs]}
+    varying = set(graphs.computing(model.graph, (each.name for each in model.graph.input[:inputs])))
     noise = _Noise()
-    for node in model.graph.node:
-        if varying.isdisjoint(node.input) or node.op_type in ("Shape", "Size"):
+    for place, node in enumerate(model.graph.node):
+        if place not in varying:
             noise.nodes.append(node)
             continue
-        varying.update(filter(None, node.output))
         first, kind = node.input[0], node.op_type
         if kind in _PRODUCTS and first in floats:
             node.input[0] = noise.op("Mul", first, noise.uniform(first, _RELATIVE, around=1))
@@ -83,7 +82,7 @@ class _Noise:
         return self.op("Add", value, self.op("Mul", self.uniform(value, _STEPS), step))
 
     def rounded_again(self, integers: str, zero_point: str) -> str:
-        """Move as many integers by one step as `in_steps` would. Zeros stay, since a ReLU makes them exact."""
+        """Move as many integers by one step as `in_steps` would. Zeros stay, as a ReLU makes them exact."""
         one = self.constant(1)
         value = self.op("DequantizeLinear", integers, one, zero_point)
         moves = self.op("Mul", self.uniform(value, 0.5 / (1 - _STEPS / 2)), self.op("Sign", value))

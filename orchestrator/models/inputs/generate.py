@@ -1,5 +1,6 @@
 """Makes seeded input values that a model can take."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -28,6 +29,7 @@ class Role:
     limit: int | None = None  # they index a table, so they must stay below this
     positive: bool = False  # a root or logarithm is taken of them
     steps: int | None = None  # they are the lengths of sequences of this many steps
+    bytes: bool = False  # they are scaled down as pixels and bytes are
 
 
 def roles(model: ModelProto, specs: Sequence[TensorSpec]) -> list[Role]:
@@ -43,14 +45,24 @@ def roles(model: ModelProto, specs: Sequence[TensorSpec]) -> list[Role]:
             return max(values) if isinstance(values[0], int) else None
         return None
 
+    def scales_bytes(node: NodeProto, place: int) -> bool:
+        """Whether it divides by about 128 or 255, or subtracts a mean of that size."""
+        if node.op_type not in ("Div", "Mul", "Sub") or (place and node.op_type != "Mul"):
+            return False
+        constant = constants.get(node.input[1 - place])
+        values = graphs.numbers(constant) if constant and math.prod(constant.dims) <= 4 else None
+        low, high = (1 / 256, 1 / 100) if node.op_type == "Mul" else (100, 256)
+        return bool(values) and all(low <= each <= high for each in values or ())
+
     def role(start: str) -> Role:
-        limits, positive, steps = [], False, None
+        limits, positive, steps, scaled = [], False, None, False
         pending, seen = [(start, 0)], {start}
         while pending:
             name, offset = pending.pop()
             for node, place in consumers[name]:
                 first = shapes.get(node.input[0], ())
                 positive |= node.op_type in ("Log", "Sqrt")
+                scaled |= scales_bytes(node, place)
                 if node.op_type in RECURRENT and place == 4 and len(first) == 3:
                     steps = first[bool(graphs.attribute(node, "layout"))]
                 if rows := _rows(node, place, shapes):
@@ -60,7 +72,7 @@ def roles(model: ModelProto, specs: Sequence[TensorSpec]) -> list[Role]:
                 if (more := 0 if moved else added(node, place)) is not None:
                     pending += [(output, offset + more) for output in node.output if output not in seen]
                     seen.update(node.output)
-        return Role(max(min(limits), 1) if limits else None, positive, steps)
+        return Role(max(min(limits), 1) if limits else None, positive, steps, scaled)
 
     return [role(spec.name) for spec in specs]
 
@@ -95,6 +107,8 @@ def _values(spec: TensorSpec, role: Role, seed: str) -> NDArray[Any]:
         return np.broadcast_to(np.arange(shape[-1]) % (limit or shape[-1]), shape)
     if limit:
         return seeded.integers(seed, shape, limit)
+    if role.bytes and len(shape) > 1 and not role.positive:
+        return seeded.integers(seed, shape, 256).astype(dtype)
     if dtype.kind == "f":
         return seeded.uniform(seed, shape, 0.5, 1.0) if role.positive else seeded.uniform(seed, shape, 1.0)
     if dtype.kind in "iu" and dtype.itemsize == 1:  # pixels, or quantized values

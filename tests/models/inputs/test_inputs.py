@@ -44,6 +44,22 @@ def test_generated_masks_positions_and_roots_are_sensible(make, ready, feed):
     assert (values["t"].shape, values["t"].dtype, values["position_ids"].dtype) == ((), "float16", "int32")
 
 
+@pytest.mark.parametrize(
+    ("kind", "body", "number", "is_bytes"),
+    [
+        ("int32", "f = Cast<to=1>(x) y = Div(f, k)", 255, True),
+        ("float", "t = Transpose(x) y = Mul(k, t)", 1 / 127.5, True),
+        ("float", "y = Sub(x, k)", 117, True),
+        ("float", "y = Div(k, x)", 255, False),
+        ("float", "y = Div(x, k)", 8, False),
+    ],
+)
+def test_an_input_that_the_model_scales_down_gets_bytes(kind, body, number, is_bytes, make, ready, feed):
+    model = make(f"({kind}[1,5000] x) => (float[] y) {{ k = Constant<value_float={number:f}>() {body} }}")
+    values = feed(*ready(model))["x"]
+    assert ((values.min(), values.max()) == (0, 255)) == is_bytes
+
+
 def test_given_arrays_set_the_batch_and_take_the_models_types(lookup, ready, feed):
     np.savez_compressed(FILE, scale=np.asfortranarray(SCALE), ids=IDS.astype(">i4"))
     workload, files = ready(lookup, inputs=FILE)

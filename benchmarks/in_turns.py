@@ -48,7 +48,7 @@ def alone_ms(remote: Any, state: Any) -> float:
     return statistics.median(reply.samples_ms)
 
 
-def _measure(rival: Rival, rounds: int, log: str, *arguments: Any) -> list[int]:
+def _measure(rival: Rival, rounds: int, log: str, *arguments: Any) -> list[Any]:
     from orchestrator.measure import benchmark
 
     times: dict[int, list[tuple[float, float]]] = {}

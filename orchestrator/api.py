@@ -32,6 +32,7 @@ class ProfileOptions(TypedDict, total=False):
     inputs: PathLike | None
     pretrained: bool
     precision: str | Sequence[str]
+    calibration: PathLike | None
     schedule: str | Sequence[str]
     tuning_log: PathLike | None
     max_time: float
@@ -43,6 +44,7 @@ class ProfileOptions(TypedDict, total=False):
 class SubmitOptions(ProfileOptions, total=False):
     name: str | None
     labels: PathLike | None
+    dataset: PathLike | None
     against: PathLike | int | None
     threshold: str | float | None
     runtimes: str | Sequence[str]

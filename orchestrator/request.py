@@ -96,7 +96,21 @@ class Request:
         None, "threshold", "percent", "5%", "Measure until the ratio to OLD is surely over or under this."
     )
     precisions: tuple[str, ...] = _option(
-        ("fp32",), "precision", "words", "A,B", "Of fp32, and on a GPU fp16 and tf32. [default: fp32]"
+        (),
+        "precision",
+        "words",
+        "A,B",
+        "Of fp32, int8, and on a GPU fp16 and tf32. [default: fp32, or int8 for a quantized model]",
+    )
+    calibration: str | None = _option(
+        None,
+        "calibration",
+        "path",
+        "PATH",
+        "Samples to quantize with: .npz or .npy arrays, or a folder of images.",
+    )
+    dataset: str | None = _option(
+        None, "dataset", "path", "DIR", "Images in a folder for each class; measure top-1 accuracy."
     )
     runtimes: tuple[str, ...] = _option(
         ("tvm",),
@@ -136,6 +150,9 @@ class Request:
         None, "tolerance", "number", "0.01", "The relative error that the output check allows."
     )
     no_check: bool = _option(False, "no_check", "switch", None, "Do not check the outputs.")
+    own_precision: bool = (
+        False  # none was asked for, so a quantized model takes int8 in place of `precisions`
+    )
     entries: tuple[ModelEntry, ...] = ()  # more models, from a suite
     against_runs: tuple[int, ...] = ()  # what `against` named when the job was submitted, if it is a REF
 
@@ -168,11 +185,15 @@ class Request:
             flag, seconds = name.replace("_", "-"), getattr(self, name)
             if seconds is not None and not (math.isfinite(seconds) and 0 < seconds <= 1e6):
                 raise InputError(f"--{flag} {seconds:g} is out of range; give seconds above 0, up to 1000000")
+        precisions = _choices("--precision", self.precisions or ("fp32",), PRECISIONS)
+        if self.calibration and "int8" not in precisions:
+            raise InputError("--calibration is for quantizing a model; add --precision int8")
         return dataclasses.replace(
             self,
             models=tuple(dict.fromkeys(self.models)),
             batches=tuple(dict.fromkeys(self.batches)),
-            precisions=_choices("--precision", self.precisions, PRECISIONS),
+            precisions=precisions,
+            own_precision=self.own_precision or not self.precisions,
             runtimes=_choices("--runtimes", self.runtimes, [*RUNTIMES, ALL]),
             threads=tuple(dict.fromkeys(self.threads)),
             schedules=_choices("--schedule", self.schedules, SCHEDULES),
@@ -193,6 +214,10 @@ class Request:
             for each in (*map(ModelEntry, dict.fromkeys(self.models)), *self.entries)
         ]
 
+    def precisions_of(self, own: str) -> tuple[str, ...]:
+        """The precisions for a model that has this one of its own."""
+        return self.precisions if self.precisions and not self.own_precision else (own,)
+
     @property
     def run_timeout_s(self) -> float:
         return self.run_timeout or max(RUN_TIMEOUT_S, 3 * self.max_time)
@@ -211,7 +236,7 @@ OPTIONS: dict[str, Option] = {
 }
 
 
-WORKLOAD_OPTIONS = ("batches", "shapes", "inputs", "pretrained", "precisions")
+WORKLOAD_OPTIONS = ("batches", "shapes", "inputs", "pretrained", "precisions", "calibration")
 BUILD_OPTIONS = (*WORKLOAD_OPTIONS, "schedules", "tuning_log")
 PROFILE_OPTIONS = ("devices", *BUILD_OPTIONS, "max_time", "run_timeout", "queue_timeout", "priority")
 

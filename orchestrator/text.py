@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from orchestrator.errors import printable
-from orchestrator.values import Cell, Comparison, Latency, TensorSpec, Workload
+from orchestrator.values import Accuracy, Cell, Comparison, Fidelity, Latency, TensorSpec, Workload
 
 # What a terminal would obey or could not encode: controls, line and direction marks, lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -41,6 +41,17 @@ def ratio(comparison: Comparison) -> str:
 
 def times(ratio: float) -> str:
     return f"{ratio:.{_ratio_decimals(ratio)}f}x"
+
+
+def fidelity(found: Fidelity) -> str:
+    """Such as `SNR 31.0 dB, cosine 0.9996, top-1 agreement 98.0% on 50 samples`."""
+    agreement = "" if found.top1_agreement is None else f", top-1 agreement {found.top1_agreement:.1%}"
+    samples = f"{found.samples} sample{'s' * (found.samples != 1)}"
+    return f"SNR {found.snr_db:.1f} dB, cosine {found.cosine:.4f}{agreement} on {samples}"
+
+
+def accuracy(found: Accuracy) -> str:
+    return f"top-1 accuracy {found.top1:.1%} on {found.samples} image{'s' * (found.samples != 1)}"
 
 
 def _ratio_decimals(ratio: float) -> int:

@@ -19,7 +19,7 @@ Origin = Literal["tuned", "ruled", "unscheduled"]
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
 Stop = Literal["precise", "budget", "decided"]
 
-PRECISIONS = ("fp32", "fp16", "tf32")
+PRECISIONS = ("fp32", "fp16", "tf32", "int8")
 SCHEDULES = ("auto", "default", "stock")
 NO_DEVICE_CODES = frozenset({"unreachable", "queue_timeout", "controller", "upload", "worker", "worker_disk"})
 _FLEET_CODES = frozenset(  # mending the worker or the fleet file cures these
@@ -195,6 +195,24 @@ class Pairing:
 
 
 @dataclass(frozen=True)
+class Fidelity:
+    """How near a run's outputs are to the float model's, or under --against to the old one's."""
+
+    snr_db: float  # of the worst output, as is the cosine
+    cosine: float
+    top1_agreement: float | None  # None unless an output has one score for each class
+    samples: int
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """The share of a dataset's samples whose class a run ranked first."""
+
+    top1: float
+    samples: int
+
+
+@dataclass(frozen=True)
 class Measurement:
     """The summary of a run's rounds."""
 
@@ -206,6 +224,8 @@ class Measurement:
     stopped: Stop
     telemetry: Mapping[str, Any] = field(default_factory=dict)
     pairing: Pairing | None = None
+    fidelity: Fidelity | None = None
+    accuracy: Accuracy | None = None
 
 
 @dataclass(frozen=True)
@@ -379,21 +399,30 @@ def is_old(run: Run) -> bool:
     return OLD.items() <= run.tags.items()
 
 
+def size_of(workload: Workload) -> tuple[int, str]:
+    """What an old and a new workload must share. A quantized model may be held against a float one."""
+    return workload.batch, "fp32" if workload.precision == "int8" else workload.precision
+
+
 def counterpart(run: Run, of_job: Iterable[Run]) -> Run | None:
     """The old run that a new one is held against, in a job that was submitted --against something."""
 
     def key(cell: Cell) -> object:
-        return cell.device, cell.runtime, cell.workload.batch, cell.workload.precision
+        return cell.device, cell.runtime, size_of(cell.workload)
 
     olds = filter(is_old, () if is_old(run) else of_job)
     alike = (old for old in olds if (old.created_at, key(old.cell)) == (run.created_at, key(run.cell)))
     return max(alike, key=lambda old: (*likeness(old.cell, run.cell), -old.id), default=None)
 
 
-def likeness(old: Cell, new: Cell) -> tuple[bool, bool]:
-    """Orders the old cells that a new one might be held against: equal shapes first, then its schedule."""
+def likeness(old: Cell, new: Cell) -> tuple[bool, ...]:
+    """Orders the old cells that a new one might be held against: by shapes, precision and then schedule."""
     shapes = [[each.shape for each in cell.workload.inputs] for cell in (old, new)]
-    return shapes[0] == shapes[1], old.schedule == new.schedule
+    return (
+        shapes[0] == shapes[1],
+        old.workload.precision == new.workload.precision,
+        old.schedule == new.schedule,
+    )
 
 
 def whole_ms(profile: Profile) -> float:

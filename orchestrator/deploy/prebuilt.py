@@ -30,7 +30,10 @@ class Prebuilt:
     bounds: tuple[Bounds, ...] = ()  # as its folder has them
 
     def reference(self) -> Reference:
-        outputs, fix = self.expected and self.expected.path, "for a checked run, submit the model itself"
+        outputs, fix = (
+            self.expected.path if self.expected else None,
+            "for a checked run, submit the model itself",
+        )
         return Reference(outputs, self.expected_from, fix, self.bounds)
 
     def for_device(self, target: Target) -> Artifact:

@@ -41,7 +41,9 @@ def check_options(request: Request, sources: Sequence[Source]) -> None:
     precisions = {library.precision for library in libraries}
     given_flags = {
         "--schedule": request.schedules != default.schedules,
-        "--precision": request.precisions != default.precisions and set(request.precisions) != precisions,
+        "--precision": set(request.precisions_of("fp32")) not in ({"fp32"}, precisions),
+        "--calibration": request.calibration,
+        "--dataset": request.dataset,
         "--tuning-log": request.tuning_log,
     }
     if flag := next((flag for flag, is_given in given_flags.items() if is_given), None):

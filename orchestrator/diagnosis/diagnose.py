@@ -14,12 +14,13 @@ from orch_worker.sampling import Array
 from orchestrator.compiler.records import UNTUNED
 from orchestrator.diagnosis.search import Finding, Mismatch, Part, locate
 from orchestrator.engine.lease import LeaseLostError, OverdueError, Ticket
-from orchestrator.engine.plan import Prepared
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.session import Session
 from orchestrator.engine.trial_run import trial_run
 from orchestrator.errors import BuildError, InputError, NoAnswerError
 from orchestrator.home import Place
 from orchestrator.models.graph import graphs
+from orchestrator.models.graph.integers import is_quantized
 from orchestrator.models.workload import write_arrays
 from orchestrator.request import Request
 from orchestrator.text import one_line, quoted
@@ -137,8 +138,8 @@ class _OnDevice:
     def _prepared(self, part: Part) -> Prepared:
         model, inputs = _save(part, self._session.cache.scratch)
         name = f"{len(part.model.graph.node)} nodes of {self._cell.workload.model.name}"[:200]
-        request = Request((model,), name=name, inputs=inputs, precisions=self._request.precisions)
-        return self._session.prepare(request)[0]
+        (as_it_is,) = self._session.prepare(Request((model,), name=name, inputs=inputs))
+        return replace(as_it_is, workload=replace(as_it_is.workload, precision=self._cell.workload.precision))
 
 
 def _save(part: Part, folder: Path) -> tuple[str, str]:
@@ -151,12 +152,9 @@ def _written(part: Part, out: Path, request: Request) -> Example:
     out.mkdir(parents=True, exist_ok=True)
     model, inputs = _save(part, out)
     words, usual = ["orch", "submit", model, "--inputs", inputs, "--devices", *request.devices], Request()
-    for flag, name in (
-        ("runtimes",) * 2,
-        ("schedule", "schedules"),
-        ("precision", "precisions"),
-        ("threads",) * 2,
-    ):
+    if request.precisions != ("int8",) and (request.precisions != ("fp32",) or is_quantized(part.model)):
+        words += ["--precision", *request.precisions]  # int8 would quantize a float part
+    for flag, name in (("runtimes", "runtimes"), ("schedule", "schedules"), ("threads", "threads")):
         if (given := getattr(request, name)) != getattr(usual, name):
             words += [f"--{flag}", str(given[0])]
     for flag, value in (("--tolerance", request.tolerance), ("--tuning-log", request.tuning_log)):

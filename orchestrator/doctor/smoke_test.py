@@ -12,7 +12,7 @@ from orch_worker.host.cache import Cache
 from orch_worker.protocol import FaultError
 from orchestrator import models
 from orchestrator.engine.lease import LeaseLostError, OverdueError, Ticket
-from orchestrator.engine.plan import Prepared
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.session import ResolvedDevice, Session
 from orchestrator.engine.trial_run import trial_run
 from orchestrator.errors import OrchError

@@ -7,7 +7,8 @@ from orch_worker.host.cache import Cache
 from orchestrator.deploy import recognize
 from orchestrator.deploy.prebuilt import Prebuilt
 from orchestrator.engine import libraries
-from orchestrator.engine.plan import Prepared, prepare_workloads
+from orchestrator.engine.plan import prepare_workloads
+from orchestrator.engine.prepared import Prepared
 from orchestrator.errors import InputError
 from orchestrator.models import specs
 from orchestrator.models.memo import blob_of
@@ -22,6 +23,7 @@ from orchestrator.values import (
     fleet_name,
     is_old,
     likeness,
+    size_of,
 )
 
 
@@ -65,7 +67,7 @@ def from_runs(
 
 
 def _place(cell: Cell) -> object:
-    return fleet_name(cell), cell.workload.batch, cell.workload.precision
+    return fleet_name(cell), size_of(cell.workload)
 
 
 def library_of(artifact: Artifact, cache: Cache) -> Blob | None:
@@ -116,13 +118,9 @@ def _as_old(prepared: Prepared, mark: str) -> Prepared:
 
 
 def _matched(old: Sequence[Prepared], new: Sequence[Prepared], name: str) -> list[Prepared]:
-    if found := [each for each in old if _size(each) in map(_size, new)]:
+    if found := [each for each in old if size_of(each.workload) in (size_of(one.workload) for one in new)]:
         return found
-    batch, precision = _size(new[0])
+    batch, precision = new[0].workload.batch, new[0].workload.precision
     raise InputError(
         f"{name} has nothing at batch {batch} in {precision}; give its own --batch and --precision"
     )
-
-
-def _size(prepared: Prepared) -> tuple[int, str]:
-    return prepared.workload.batch, prepared.workload.precision

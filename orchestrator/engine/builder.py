@@ -21,10 +21,11 @@ from orchestrator.compiler.key import artifact_key
 from orchestrator.compiler.records import UNTUNED, Tuning
 from orchestrator.compiler.target import targets
 from orchestrator.engine import entries, libraries, references
-from orchestrator.engine.plan import Prepared
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.processes import Processes
 from orchestrator.errors import BuildError
 from orchestrator.home import home, log_file
+from orchestrator.measure.fidelity import Yardstick
 from orchestrator.measure.values import Reference
 from orchestrator.text import workload_label
 from orchestrator.values import Artifact, Blob, Kernel, Progress, Reporter, Target
@@ -81,6 +82,19 @@ class Builder:
                 plain.result(), prepared, self._cache, self._processes, self._result
             ),
         )
+
+    def yardstick(self, prepared: Prepared) -> Future[Yardstick]:
+        """What gives a workload's runs their fidelity and accuracy."""
+        original, samples = prepared.original, prepared.samples
+        on_feed = original and self.reference(original)
+
+        def make() -> Yardstick:
+            if not (original and on_feed and (outputs := on_feed.result().outputs)):
+                return Yardstick(samples=samples if samples and samples.classes else None)
+            on_samples = references.on_samples(original, self._cache, self._processes, self._result)
+            return Yardstick(outputs, samples, on_samples)
+
+        return self._once(("yardstick", prepared.workload), make)
 
     def program(self, prepared: Prepared) -> Future[Blob | str]:
         return self._once(

@@ -3,43 +3,25 @@
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from orch_worker.host.cache import Cache
 from orch_worker.runtimes import RUNTIMES
 from orchestrator import models
-from orchestrator.deploy.prebuilt import Library, Prebuilt
+from orchestrator.deploy.prebuilt import Library
 from orchestrator.deploy.workload import check_options, load_library, prepare_library
+from orchestrator.engine.precisions import at_precisions
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.pretrained import check_labels, check_pretrained, label_warnings, labels_of, resolved
 from orchestrator.errors import InputError
 from orchestrator.models import specs
 from orchestrator.models.inputs.images import image_warnings
-from orchestrator.models.inputs.labels import Labels
-from orchestrator.models.source import Native, Shape, Source
+from orchestrator.models.source import Shape, Source
 from orchestrator.request import ALL, ModelEntry, Request
-from orchestrator.values import PREBUILT, Blob, Cell, Model, RunWarning, Workload, WorkloadFiles, with_threads
+from orchestrator.values import Cell, Model, with_threads
 
 MAX_RUNS = 5000
-
-
-@dataclass(frozen=True)
-class Prepared:
-    workload: Workload
-    files: WorkloadFiles
-    reference_graph: Blob  # as the user wrote it, so that a harmful opset upgrade shows as a mismatch
-    prebuilt: Prebuilt | None = None  # then `files.graph` is a library, to be measured as it is
-    entry: ModelEntry | None = None  # what gives this workload again
-    labels: Labels | None = None
-    warnings: tuple[RunWarning, ...] = ()  # for each of its runs
-    native: Native | None = None  # for a converted model; it gives the reference, and not `reference_graph`
-    old: bool = False  # the job is submitted --against it
-    device: str | None = None  # the only one that it is for
-    schedule: str = PREBUILT  # of `prebuilt`, which is known for a stored run's
-    source: Source | None = None  # unless it is prebuilt
-
-    def is_native_to(self, runtime: str) -> bool:
-        return self.native is not None and self.native.format == RUNTIMES[runtime].format
 
 
 def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prepared]:
@@ -49,7 +31,7 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
         * devices
         * len(_variants(request, RUNTIMES if ALL in request.runtimes else request.runtimes))
     )
-    runs *= len(request.precisions) * (len(request.threads) or 1)
+    runs *= (len(request.precisions) or 1) * (len(request.threads) or 1)
     if runs > MAX_RUNS:
         raise InputError(f"this job has {runs} runs, over the limit of {MAX_RUNS}; split it")
     loaded = _load(request, entries, cache)
@@ -71,27 +53,14 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
             continue
         for batch in entry.batches or (None,):
             workload, files = models.prepare(model, source, cache, batch=batch, shapes=shapes, inputs=inputs)
-            if any(each.dtype == "float16" for each in workload.inputs):
-                raise InputError(
-                    f"{model.name} is a float16 model; export it in float32, and use --precision fp16"
-                )
             if labels:
                 check_labels(labels, source, workload)
             guessed = image_warnings(inputs, model, source, shapes) if inputs else ()
             warnings = (*source.warnings, *guessed, *label_warnings(entry, source))
             original = models.original_graph(source, cache, workload) or files.graph
-            for precision in request.precisions:
-                at_precision = replace(workload, precision=precision)
-                prepared[at_precision] = Prepared(
-                    at_precision,
-                    files,
-                    original,
-                    entry=resolved(entry, model),
-                    labels=labels,
-                    warnings=warnings,
-                    native=source.native,
-                    source=source,
-                )
+            about = resolved(entry, model), labels, warnings, source.native
+            base = Prepared(workload, files, original, None, *about, source=source)
+            prepared |= {each.workload: each for each in at_precisions(base, request, cache)}
     _check_readers(request, list(prepared.values()))
     return list(prepared.values())
 
@@ -138,6 +107,8 @@ def anchored(request: Request, folder: Path) -> Request:
         inputs=inputs(request.inputs),
         labels=inputs(request.labels),
         tuning_log=inputs(request.tuning_log),
+        calibration=inputs(request.calibration),
+        dataset=inputs(request.dataset),
         entries=tuple(entries),
     )
 

@@ -11,7 +11,7 @@ from orch_worker.host.child import Child, ChildError
 from orch_worker.probe import version
 from orchestrator import models
 from orchestrator.engine import entries
-from orchestrator.engine.plan import Prepared
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.processes import Processes
 from orchestrator.measure.check import TOLERANCE, Rounding, bounds_of
 from orchestrator.measure.values import Reference
@@ -67,9 +67,29 @@ def allowing_for_rounding(
         memo.record(cache, key, found := [astuple(each) for each in found])
     expected, tolerance = sampling.unpack(plain.outputs), TOLERANCE[workload.precision]
     bounds = (
-        bounds_of(each, tolerance, Rounding(*moves)) for each, moves in zip(expected, found, strict=False)
+        bounds_of(each, tolerance, Rounding(*moves).in_steps_of(step))
+        for each, moves, step in zip(expected, found, models.output_steps(prepared.source), strict=False)
     )
     return replace(plain, bounds=tuple(bounds)) if len(found) == len(expected) else plain
+
+
+def on_samples(prepared: Prepared, cache: Cache, processes: Processes, result_of: Awaiter) -> Path | None:
+    """The model's outputs on its samples, by ONNX Runtime. None if it has none, or that cannot run it."""
+    if not prepared.samples:
+        return None
+    graph, samples = prepared.reference_graph, prepared.samples.file
+
+    def write(out: Path) -> None:
+        with processes.parent("reference").start(
+            entries.REFERENCE, graph.path, samples.path, out, True
+        ) as child:
+            result_of(child, Progress(f"samples for {workload_label(prepared.workload)}", "done"))
+
+    key = memo.key_of("outputs", graph.sha256, samples.sha256, version("onnxruntime", "onnxruntime-gpu"))
+    try:
+        return memo.cached_blob(cache, key, ".reference.npz", write).path
+    except ChildError:
+        return None
 
 
 def program(prepared: Prepared, cache: Cache, processes: Processes, result_of: Awaiter) -> Blob | str:
@@ -94,7 +114,7 @@ def _start(prepared: Prepared, processes: Processes, out: Path) -> Child:
     parent, feed = processes.parent("reference"), prepared.files.feed.path
     if prepared.native:
         return parent.start(entries.NATIVELY, prepared.native, "run", str(feed), str(out))
-    return parent.start(entries.REFERENCE, prepared.reference_graph.path, feed, out)
+    return parent.start(entries.REFERENCE, prepared.reference_graph.path, feed, out, False)
 
 
 def _maker(prepared: Prepared) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar, TypeVarTuple, cast
 
@@ -15,6 +15,8 @@ from orchestrator.compiler.target import targets
 from orchestrator.engine import against, entries, plan
 from orchestrator.engine.builder import Builder
 from orchestrator.engine.lease import Lease, LeaseLostError, Ticket
+from orchestrator.engine.precisions import held_against
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.processes import Processes, together
 from orchestrator.engine.schedules import ScheduleSources, read_log
 from orchestrator.errors import InputError, NoAnswerError
@@ -22,11 +24,17 @@ from orchestrator.fleet import directory
 from orchestrator.fleet.directory import Listed
 from orchestrator.fleet.fleet import Fleet
 from orchestrator.home import Place, home
-from orchestrator.measure.compatibility import require_one_kind, target_of, usable_runtimes
+from orchestrator.measure.compatibility import (
+    card_for,
+    require_one_kind,
+    runs_int8,
+    target_of,
+    usable_runtimes,
+)
 from orchestrator.measure.values import Grant, Queued
 from orchestrator.request import ALL, QUEUE_TIMEOUT_S, Request
 from orchestrator.store import Store
-from orchestrator.values import Cell, Reporter, Target, ignore
+from orchestrator.values import Cell, Reporter, Target, fleet_name, ignore
 
 MAX_ATTEMPTS = 6
 _BACK_OFF_S = 0.2  # times the leases lost so far
@@ -123,7 +131,7 @@ class Session(contextlib.ExitStack):
         """What the schedule `auto` draws on for this device, as of now."""
         return self.schedules.tuning(device.target, device.workers)
 
-    def prepare(self, request: Request, targets: int | None = None) -> list[plan.Prepared]:
+    def prepare(self, request: Request, targets: int | None = None) -> list[Prepared]:
         """Load a request's models, and make its workloads. Those that it is held against come first.
 
         The limit on a job's size counts each workload once for each device, or `targets` times.
@@ -135,16 +143,32 @@ class Session(contextlib.ExitStack):
                 replace(request, runtimes=("tvm",)), new, dict.fromkeys(self.names, ("tvm",))
             )
             return against.from_runs(str(request.against), runs, new, wanted, self.cache) + new
-        return new if request.against is None else against.from_model(request, new, self.cache) + new
+        if request.against is None:
+            return new
+        old = against.from_model(request, new, self.cache)
+        return old + [held_against(each, old) for each in new]
 
-    def matrix(
-        self, request: Request, workloads: Sequence[plan.Prepared], devices: Sequence[str]
-    ) -> list[Cell]:
+    def matrix(self, request: Request, workloads: Sequence[Prepared], devices: Sequence[str]) -> list[Cell]:
         """A request's cells on these devices."""
         runtimes = {
             name: self._runtimes(name) if ALL in request.runtimes else request.runtimes for name in devices
         }
-        return plan.matrix(request, workloads, runtimes)
+        cells = plan.matrix(request, workloads, runtimes)
+        if ALL not in request.runtimes:
+            return cells
+        cards = {name: self.card_of(name) for name in devices}
+        return [
+            cell
+            for cell in cells
+            if cell.workload.precision != "int8" or runs_int8(cell.runtime, bool(cards[fleet_name(cell)]))
+        ]
+
+    def card_of(self, name: str) -> Mapping[str, Any] | None:
+        """The facts of a device's GPU, without starting it. Empty for a CPU, and None if nothing tells."""
+        stated, workers = self.fleet.describe(name)
+        if workers:
+            return workers[0].hardware if "gpu" in workers[0].hardware else {}
+        return card_for(stated) if stated else None
 
     def _runtimes(self, name: str) -> list[str]:
         """The runtimes that all of a device's workers have. Until they are up, its config tells."""

@@ -3,7 +3,7 @@
 from orchestrator.compiler.records import UNTUNED, Tuning
 from orchestrator.engine.entries import BENCHMARK
 from orchestrator.engine.lease import Ticket
-from orchestrator.engine.plan import Prepared
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.session import ResolvedDevice, Session
 from orchestrator.measure.values import Ended, Limits, ReadyRun
 from orchestrator.request import RUN_TIMEOUT_S

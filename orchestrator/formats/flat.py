@@ -81,5 +81,7 @@ def varying_fields(run: Run) -> dict[str, Any]:
         "hardware": worker.hardware if worker else {},
         "software": worker.software if worker else {},
         "telemetry": measured.telemetry if measured else {},
+        "fidelity": vars(measured.fidelity) if measured and measured.fidelity else {},
+        "accuracy": vars(measured.accuracy) if measured and measured.accuracy else {},
     }
     return {f"{group}.{name}": value for group, facts in groups.items() for name, value in facts.items()}

@@ -76,6 +76,8 @@ _RUN = {
     "telemetry": ("outcome.measurement.telemetry", Facts),
     "pairing": ("outcome.measurement.pairing", _PAIRING),
     "check": "outcome.check",
+    "fidelity": "outcome.measurement.fidelity",
+    "accuracy": "outcome.measurement.accuracy",
     "top5": ("outcome.top5", Annotated[tuple[Prediction, ...], Field(min_length=1, max_length=5)]),
     # An object even for a baseline, which has no artifact but may upload its model.
     "artifact": {**within("outcome.artifact", ARTIFACT), "uploaded_bytes": ("outcome.uploaded_bytes", Large)},
@@ -142,7 +144,7 @@ EXPORTED_RUN = Schema(
     PortableRun,
     {**within("run", _WITH_SAMPLES), "uuid": "uuid", "started_at": ("started_at", Time)},
     _rounds,
-    may_lack=["top5", "pairing"],
+    may_lack=["top5", "pairing", "fidelity", "accuracy"],
 )
 JOB = {
     "id": ("id", Id),

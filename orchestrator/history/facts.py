@@ -89,8 +89,9 @@ def unequal_work(a: Run, b: Run) -> list[str]:
 
 
 def unasked_differences(a: Run, b: Run) -> list[str]:
-    """How the work of two runs differs, but for the change of graph that --against is there to measure."""
-    return [name for name in unequal_work(a, b) if name != "graph" or is_old(a) == is_old(b)]
+    """How the work of two runs differs, but for the changes that --against is there to measure."""
+    asked = ("graph", "precision") if is_old(a) != is_old(b) else ()
+    return [name for name in unequal_work(a, b) if name not in asked]
 
 
 def differences(a: Run, b: Run) -> tuple[Difference, ...]:

@@ -73,7 +73,7 @@ def across_workloads(runs: Sequence[Run]) -> list[Pair]:
     """Compare a job's new runs with the old; or else each with the first workload that it was paired with."""
     timed = list(filter(rankable, runs))
     if any(map(is_old, runs)):
-        return [pair(old, run) for run in timed if (old := counterpart(run, timed))]
+        return [pair(old, run) for run in timed if (old := counterpart(run, runs)) and rankable(old)]
     pairs = []
     for place_in_job, run in enumerate(timed):
         earlier = (

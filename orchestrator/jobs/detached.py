@@ -10,7 +10,7 @@ import time
 from dataclasses import replace
 
 from orch_worker.host.cache import Cache
-from orchestrator.engine.plan import Prepared
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.session import Session
 from orchestrator.errors import OrchError
 from orchestrator.home import log_file
@@ -77,7 +77,16 @@ def _held(prepared: Prepared, cache: Cache) -> Prepared:
     files = WorkloadFiles(held(prepared.files.graph), held(prepared.files.feed))
     if (prebuilt := prepared.prebuilt) and prebuilt.expected:
         prepared = replace(prepared, prebuilt=replace(prebuilt, expected=held(prebuilt.expected)))
-    return replace(prepared, files=files, reference_graph=held(prepared.reference_graph))
+    source, samples = prepared.source, prepared.samples
+    return replace(
+        prepared,
+        files=files,
+        reference_graph=held(prepared.reference_graph),
+        source=source
+        and replace(source, skeleton=held(Blob.of(source.skeleton)).path, weights=held(source.weights)),
+        original=prepared.original and _held(prepared.original, cache),
+        samples=samples and replace(samples, file=held(samples.file)),
+    )
 
 
 if __name__ == "__main__":

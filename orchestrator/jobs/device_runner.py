@@ -18,8 +18,9 @@ from orchestrator.errors import OrchError
 from orchestrator.jobs.attempts import Attempts
 from orchestrator.jobs.claim import QueuedJob
 from orchestrator.jobs.recorder import Recorder
+from orchestrator.measure.fidelity import Yardstick
 from orchestrator.measure.values import Limits, ReadyRun, Reference, timeout_message
-from orchestrator.values import Artifact, Blob, Run, RunWarning, Workload, counterpart, is_old
+from orchestrator.values import Artifact, Blob, Run, RunWarning, Workload, counterpart, is_old, size_of
 
 _UNCHECKED = Reference(None, "--no-check was given", "drop it for a checked run")
 
@@ -30,12 +31,14 @@ class _Group:
 
     runs: list[Run]
     references: dict[Workload, Future[Reference]]
+    yardsticks: dict[Workload, Future[Yardstick]]
     builds: dict[int, Future[tuple[Artifact, Blob]]]  # by run; a baseline has none
     programs: dict[int, Future[Blob | str]]  # by run, for a baseline of the model's own framework
 
     def pending(self) -> list[Future[Any]]:
         futures: list[Future[Any]] = [
             *self.references.values(),
+            *self.yardsticks.values(),
             *self.builds.values(),
             *self.programs.values(),
         ]
@@ -52,9 +55,7 @@ def comparable(runs: Sequence[Run]) -> list[list[Run]]:
     alike: dict[object, dict[Workload, list[Run]]] = {}
     for run in runs:
         workload = run.cell.workload
-        key = (
-            (workload.batch, workload.precision) if against else tuple(each.shape for each in workload.inputs)
-        )
+        key = size_of(workload) if against else tuple(each.shape for each in workload.inputs)
         alike.setdefault(key, {}).setdefault(workload, []).append(run)
     groups: list[list[Run]] = []
     for workloads in alike.values():
@@ -115,17 +116,17 @@ class DeviceRunner:
                 for run in runs
                 if run.cell.schedule
             }
-            references = {
-                run.cell.workload: builder.reference(self._prepared[run.cell.workload])
-                for run in runs
-                if self._checks
+            references = {each.workload: builder.reference(each) for each in others if self._checks}
+            yardsticks = {
+                each.workload: builder.yardstick(each if self._checks else replace(each, original=None))
+                for each in others
             }
             programs = {
                 run.id: builder.program(prepared)
                 for run in runs
                 if (prepared := self._prepared[run.cell.workload]).is_native_to(run.cell.runtime)
             }
-            self._waiting.append(_Group(runs, references, builds, programs))
+            self._waiting.append(_Group(runs, references, yardsticks, builds, programs))
 
     def _serve(self, device: ResolvedDevice, share: int) -> None:
         """Measure until nothing is left, with up to `share` groups in a lease."""
@@ -166,8 +167,14 @@ class DeviceRunner:
                 about = reference, artifact, prepared.labels, warnings
                 program = group.programs[run.id].result() if run.id in group.programs else None
                 peers = group.runs[0].id, old.id if old else None
-                flags = prebuilt, not prebuilt and self._limits.tolerance is None
-                ready.append(ReadyRun(run.id, run.cell, model, files.feed, *about, *peers, program, *flags))
+                ready.append(
+                    ReadyRun(
+                        *(run.id, run.cell, model, files.feed, *about, *peers, program, prebuilt),
+                        provisional=not prebuilt and self._limits.tolerance is None,
+                        wide_weights=bool(prepared.source and prepared.source.wide_weights),
+                        yardstick=group.yardsticks[prepared.workload].result(),
+                    )
+                )
             except OrchError as error:
                 self._recorder.fail([run.id], "build", str(error))
             except FaultError as fault:
@@ -182,10 +189,16 @@ class DeviceRunner:
             self._recorder.stage([run.id], "note", summary)
         return warnings
 
+    def _with_rounding(self, ready: ReadyRun) -> ReadyRun:
+        if not ready.provisional:
+            return ready
+        fitted = self._session.builder.reference_with_rounding(self._prepared[ready.cell.workload])
+        return replace(ready, reference=fitted.result(), provisional=False)
+
     def _measure(self, device: ResolvedDevice, attempts: Attempts) -> None:
         """Take the runs to their ends. After a lost lease, those left start again from their first round.
 
-        They do so too after a mismatch that rounding may explain, once that has been measured.
+        They do so too after a mismatch that rounding or a baseline's overflowing kernels may explain.
         """
         left, lease = attempts.left, self._session.lease
         while left:
@@ -193,11 +206,7 @@ class DeviceRunner:
                 doubtful = lease(
                     device, self._ticket, attempts.on_event, BENCHMARK, left, self._limits, retry_if=left.keys
                 )
-                for run in doubtful:
-                    fitted = self._session.builder.reference_with_rounding(
-                        self._prepared[left[run].cell.workload]
-                    )
-                    left[run] = replace(left[run], reference=fitted.result(), provisional=False)
+                left |= {each.run: self._with_rounding(each) for each in doubtful}
             except OverdueError as overdue:
                 message = f"a stock server died or hung, and {timeout_message(self._limits)}"
                 attempts.fail([overdue.step.run], FaultError("unreachable", message))

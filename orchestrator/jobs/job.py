@@ -6,16 +6,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from orch_worker.protocol import FaultError
 from orchestrator.engine import plan
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.pretrained import pinned
 from orchestrator.engine.session import Session
+from orchestrator.errors import InputError
 from orchestrator.home import Place, user
 from orchestrator.jobs.background import Background
 from orchestrator.jobs.claim import QueuedJob, holding
 from orchestrator.jobs.device_runner import DeviceRunner
 from orchestrator.jobs.recorder import Recorder
+from orchestrator.measure.compatibility import require_precision
 from orchestrator.request import Request
 from orchestrator.store import JobClaim
+from orchestrator.text import quoted
 from orchestrator.values import Cell, Reporter, Run, fleet_name, ignore
 
 
@@ -49,7 +54,7 @@ def measure(session: Session, job: QueuedJob) -> list[Run]:
 
 
 def enqueue(
-    session: Session, request: Request, workloads: list[plan.Prepared], devices: list[str], command: str
+    session: Session, request: Request, workloads: list[Prepared], devices: list[str], command: str
 ) -> QueuedJob:
     """Store a job, with its runs queued."""
     cells, file = session.matrix(request, workloads, devices), session.fleet.config_file
@@ -72,6 +77,14 @@ def controller(session: Session, detach: bool) -> Callable[[QueuedJob], list[Run
 
 
 def list_cells(request: Request, config: Place, db: Place = None) -> list[Cell]:
-    """What `run_job` would measure."""
+    """What `run_job` would measure. A precision that a device is known not to run is an InputError."""
     with Session.open(request, config, db, ignore) as session:
-        return session.matrix(request, session.prepare(request), session.names)
+        cells = session.matrix(request, session.prepare(request), session.names)
+        cards = {name: session.card_of(name) for name in session.names}
+    for cell in cells:
+        if (card := cards[name := fleet_name(cell)]) is not None:
+            try:
+                require_precision(quoted(name), card, cell.runtime, cell.workload.precision)
+            except FaultError as fault:
+                raise InputError(fault.message) from None
+    return cells

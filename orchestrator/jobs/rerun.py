@@ -101,6 +101,8 @@ def _requests(run: Run, stored: Request, cache: Cache) -> Iterator[Request]:
             labels=entry.labels,
             tuning_log=stored.tuning_log if cell.schedule == "auto" else None,
             precisions=(workload.precision,),
+            own_precision=False,
+            calibration=stored.calibration if workload.precision == "int8" else None,
             devices=(fleet_name(cell),),
             threads=tuple(filter(None, [threads_of(cell)])),
             runtimes=(cell.runtime,),

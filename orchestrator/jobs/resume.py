@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.engine import plan
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.session import Session
 from orchestrator.errors import InputError
 from orchestrator.home import Place, home
@@ -55,7 +55,7 @@ def no_config() -> Place:
     return file if file.exists() else os.devnull
 
 
-def _check_unchanged(job: Job, runs: Sequence[Run], prepared: Sequence[plan.Prepared]) -> None:
+def _check_unchanged(job: Job, runs: Sequence[Run], prepared: Sequence[Prepared]) -> None:
     workloads = {each.workload for each in prepared}
     models = {workload.model for workload in workloads}
     for workload in (run.cell.workload for run in runs):

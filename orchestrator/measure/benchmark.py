@@ -18,6 +18,7 @@ from orchestrator.measure.group import Group
 from orchestrator.measure.remote import OurWorker, Remote, connect
 from orchestrator.measure.run_state import RunState
 from orchestrator.measure.values import WORKER_FAULTS, Ended, Grant, Leased, Limits, ReadyRun, Step
+from orchestrator.models.inputs.samples import Batches
 from orchestrator.values import Blob, threads_of
 
 _REPORT_EVERY_S = 0.25
@@ -34,10 +35,12 @@ def describe(link: Link, grant: Grant, holder: str) -> WorkerInfo:
     return remote.info
 
 
-def measure(link: Link, grant: Grant, holder: str, runs: Mapping[int, ReadyRun], limits: Limits) -> list[int]:
+def measure(
+    link: Link, grant: Grant, holder: str, runs: Mapping[int, ReadyRun], limits: Limits
+) -> list[ReadyRun]:
     """Measure `runs` in rounds that they share or take in turn, telling each outcome as it is reached.
 
-    If provisional runs fail their check, this returns them at once, and no more runs end.
+    If runs fail their check and deserve another try, this returns those tries at once, and no more runs end.
     """
     remote = connect(grant, holder, len(runs) * (limits.run_timeout_s + limits.sustain_s + SPARE_S))
     states = [RunState(ready, remote.info, remote.fresh_processes, limits) for ready in runs.values()]
@@ -62,7 +65,7 @@ def measure(link: Link, grant: Grant, holder: str, runs: Mapping[int, ReadyRun],
             _round(link, remote, group)
             for state in group.states:
                 state.fall_back()
-        if doubtful := [each.ready.run for each in states if each.awaits_rounding()]:
+        if doubtful := [again for each in states if (again := each.another_try())]:
             return doubtful
         for group in list(active):
             over = group.can_stop() or not any(each.wants_round() for each in group.states)
@@ -72,14 +75,17 @@ def measure(link: Link, grant: Grant, holder: str, runs: Mapping[int, ReadyRun],
                 each for each in group.states if each in unended and (over or not each.wants_round())
             ):
                 unended.remove(state)
-                if limits.sustain_s and state.is_sound():
+                if (limits.sustain_s or state.ready.yardstick.samples) and state.is_sound():
                     hot.append((group, state))
                 else:
                     link.tell(Ended(state.ready.run, group.outcome(state)))
     for group, state in hot:  # last, so that a device that warms up slows no run's samples
-        _alone(link, remote, state, sustain=True)
-        if state.awaits_rounding():
-            return [state.ready.run]
+        if samples := state.ready.yardstick.samples:
+            _evaluate(link, remote, state, samples)
+        if limits.sustain_s and state.is_sound():
+            _alone(link, remote, state, sustain=True)
+        if again := state.another_try():
+            return [again]
         link.tell(Ended(state.ready.run, group.outcome(state)))
     return []
 
@@ -134,6 +140,19 @@ def _alone(link: Link, remote: Remote, state: RunState, sustain: bool = False) -
         else:
             seconds = reply.seconds or time.monotonic() - started
             state.add(reply, outputs, started, started + seconds - request.steady_s)
+
+
+def _evaluate(link: Link, remote: Remote, state: RunState, samples: Batches) -> None:
+    """Run the model once on each sample, untimed."""
+    ready, file = dataclasses.replace(state.ready, feed=samples.file), samples.file
+    with _faults_of(state):
+        if remote.fresh_processes:
+            if not remote.info.revision:
+                raise FaultError("version", f"{remote.info.id} is too old for samples; run: orch workers up")
+            state.uploaded_bytes += upload(link, remote, ready.run, file)
+        request = dataclasses.replace(_request(state), feed=file.sha256, evaluate=True)
+        link.tell(Step(ready.run, "samples", str(samples.samples), request.timeout_s, remote.fresh_processes))
+        state.sampled = remote.round(ready, request)[1] or ()
 
 
 def _hand_over(link: Link, remote: Remote, state: RunState) -> None:

@@ -13,7 +13,7 @@ from orchestrator.values import Check
 
 # An element may be off by this share of its own size plus its tensor's root mean square.
 # In fp16, PyTorch and ONNX Runtime are themselves off by 0.02 on resnet50.
-TOLERANCE = {"fp32": 1e-3, "fp16": 4e-2, "tf32": 2e-2}
+TOLERANCE = {"fp32": 1e-3, "fp16": 4e-2, "tf32": 2e-2, "int8": 1e-3}
 # Errors must also be small beside the tensor's variation, or a constant would pass for 1000 ± 0.1.
 _MAX_NOISE_TO_SIGNAL = 0.2
 _DROWNED = 0.5  # a mean error of this share of the variation could hide nearly any fault
@@ -29,6 +29,10 @@ class Rounding:
 
     largest: float = 0.0
     mean: float = 0.0
+
+    def in_steps_of(self, step: float) -> "Rounding":
+        """For a quantized output: a value here and there may be one step off, even if none was seen to be."""
+        return Rounding(max(self.largest, step / 2), max(self.mean, step / 20))
 
 
 @dataclass(frozen=True)

@@ -72,14 +72,9 @@ def require_fit(
         fix = f"install it beside orch, or for an SSH host repeat orch workers add with --runtimes {runtime}"
         why = "a stock RPC server runs no baselines; use an orch worker" if stock else fix
         raise FaultError("no_runtime", f"{worker.id} has no {runtime}: {why}")
-    if precision != "fp32" and "gpu" not in worker.hardware:
-        message = f"{precision} needs a GPU, and {worker.id} has none; use --precision fp32"
-        raise FaultError("wrong_target", message)
-    if precision == "tf32" and _numbers(worker.hardware["compute_capability"]) < _FIRST_WITH_TF32:
-        message = f"tf32 needs an Ampere card or later, not a {worker.hardware['gpu']}; use --precision fp32"
-        raise FaultError("wrong_target", message)
-    if precision == "tf32" and runtime != "tvm" and not worker.revision:
-        raise FaultError("version", f"{worker.id} is too old for tf32; run: orch workers up")
+    require_precision(worker.id, worker.hardware, runtime, precision)
+    if precision in ("tf32", "int8") and runtime != "tvm" and not worker.revision:
+        raise FaultError("version", f"{worker.id} is too old for {precision}; run: orch workers up")
     if RUNTIMES[runtime].cpu_only and "gpu" in worker.hardware:
         raise FaultError(
             "unsupported", f"{runtime} runs on a CPU, and {worker.id} is a GPU; name a CPU device"
@@ -88,6 +83,39 @@ def require_fit(
         _require_same_tvm(worker)
         _require_target(worker, target, stock)
         _require_software(worker, target, stock)
+
+
+def require_precision(who: str, hardware: Mapping[str, Any], runtime: str, precision: str) -> None:
+    card = hardware.get("gpu")
+    if precision in ("fp16", "tf32") and not card:
+        raise FaultError("wrong_target", f"{precision} needs a GPU, and {who} has none; use --precision fp32")
+    capability = hardware.get("compute_capability")
+    if precision == "tf32" and capability and _numbers(capability) < _FIRST_WITH_TF32:
+        message = f"tf32 needs an Ampere card or later, not a {card}; use --precision fp32"
+        raise FaultError("wrong_target", message)
+    if precision == "int8" and not runs_int8(runtime, bool(card)):
+        where, fix = "GPU" if card else "CPU", "drop it from --runtimes, or use --precision fp32"
+        message = f"orch cannot run {runtime} in int8 on a {where}; {fix}"
+        raise FaultError("unsupported", message)
+
+
+def runs_int8(runtime: str, on_card: bool) -> bool:
+    return ("gpu" if on_card else "cpu") in RUNTIMES[runtime].int8_on
+
+
+def may_overflow(worker: WorkerInfo) -> bool:
+    """Whether the baselines' fast 8-bit kernels add pairs of products in 16 bits there."""
+    flags = set(worker.hardware.get("cpu_flags", ()))
+    return "avx2" in flags and flags.isdisjoint(("avx_vnni", "avx512_vnni"))
+
+
+def card_for(target: Target) -> dict[str, str]:
+    """The facts that a target tells of its card. Empty for a CPU's."""
+    if not targets.is_cuda(target):
+        return {}
+    arch = re.search(r"(?:sm|compute)_(\d+)(\d)", target.spec)
+    card = {"gpu": f"card for {targets.describe(target)}"}
+    return card | ({"compute_capability": f"{arch[1]}.{arch[2]}"} if arch else {})
 
 
 def require_threads(worker: WorkerInfo, threads: int, stock: bool) -> None:

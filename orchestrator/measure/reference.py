@@ -2,9 +2,10 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
@@ -21,11 +22,15 @@ _NOT_THE_INPUTS = r"NOT_IMPLEMENTED|bad_alloc|Failed to allocate"
 _OTHER_INPUTS = "give others with --shape or --inputs, or time them anyway with --no-check"
 
 
-def compute(link: Link, graph: Path, feed: Path, out: Path) -> None:
-    """Write the outputs to `out`. Raises FaultError if the model can run, but not on these inputs."""
-    run = _started(link, graph, feed)
+def compute(link: Link, graph: Path, feed: Path, out: Path, many: bool = False) -> None:
+    """Write the outputs to `out`: with `many`, those of each batch along the feed's first axis.
+
+    Raises FaultError if the model can run, but not on these inputs.
+    """
+    run, inputs = _started(link, graph), sampling.unpack(feed)
     try:
-        outputs = run()
+        batches = zip(*inputs, strict=True) if many else [inputs]
+        outputs = [output for batch in batches for output in run(batch)]
     except (errors.InvalidArgument, errors.Fail, errors.RuntimeException) as error:
         if re.search(_NOT_THE_INPUTS, str(error)):
             raise
@@ -38,14 +43,14 @@ def compute(link: Link, graph: Path, feed: Path, out: Path) -> None:
 
 def rounding(link: Link, nudged: Path, feed: Path) -> list[Rounding]:
     """How far rounding moves each output, from several runs of a nudged graph."""
-    run = _started(link, nudged, feed)
+    run = functools.partial(_started(link, nudged), sampling.unpack(feed))
     samples = [run()]
     runs = _RUNS_FOR_FEW if min(each.size for each in samples[0]) < _FEW_VALUES else _RUNS
     samples += [run() for _ in range(runs - 1)]
     return [rounding_of(each) for each in zip(*samples, strict=True)]
 
 
-def _started(link: Link, graph: Path, feed: Path) -> Callable[[], list[sampling.Array]]:
+def _started(link: Link, graph: Path) -> Callable[[Sequence[sampling.Array]], list[sampling.Array]]:
     locks.occupy_one_core()
     link.tell("started")
     options = onnxruntime.SessionOptions()
@@ -55,7 +60,7 @@ def _started(link: Link, graph: Path, feed: Path) -> Callable[[], list[sampling.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
     names = [declared.name for declared in session.get_inputs()]
-    return functools.partial(session.run, None, dict(zip(names, sampling.unpack(feed), strict=True)))
+    return lambda inputs: session.run(None, dict(zip(names, map(np.asarray, inputs), strict=True)))
 
 
 def natively(link: Link, native: Native, *action: str) -> None:

@@ -12,7 +12,8 @@ from orch_worker.sampling import Array
 from orchestrator import stats
 from orchestrator.errors import InputError
 from orchestrator.measure.check import bounds_of, check_outputs
-from orchestrator.measure.compatibility import as_used
+from orchestrator.measure.compatibility import as_used, may_overflow
+from orchestrator.measure.fidelity import judged
 from orchestrator.measure.top5 import top5
 from orchestrator.measure.values import Limits, ReadyRun, timeout_message
 from orchestrator.measure.warnings import Evidence, warnings_for
@@ -44,6 +45,10 @@ _MISMATCH_ADVICE = {
     "stock": "TVM may import an operator wrongly, so time it with --runtimes onnxruntime",
     "prebuilt": "submit the model that the library was built from, to compare",
 }
+_OVERFLOW_ADVICE = (
+    "its 8-bit kernels can overflow on a CPU without VNNI, so quantize the weights to 7 bits, "
+    "as --precision int8 does with the float model"
+)
 _WORST_COUNTS = {"other_gpu_processes", "gpu_temperature_c", "gpu_peak_memory_bytes", "peak_memory_bytes"}
 _ROUNDS_OWN = {"inference_seconds"}
 
@@ -60,6 +65,8 @@ class RunState:
         self._sustained: dict[str, Any] = {}
         self._check = Outcome("failed").check
         self._top5: tuple[Prediction, ...] | None = None
+        self._outputs: Sequence[Array] = ()  # that were checked last
+        self.sampled: Sequence[Array] = ()  # its outputs on the yardstick's samples
         self._warnings = ready.warnings
         self._medians: list[float] = []
         self._spent_s = 0.0
@@ -112,6 +119,7 @@ class RunState:
             threads=self._threads,
             program=bool(ready.program),
             weights_bytes=self.model.total_size - self.model.size,
+            exact=bool(ready.overflowed),
         )
 
     def add(self, reply: RoundReply, outputs: Sequence[Array] | None, started: float, ended: float) -> None:
@@ -141,8 +149,21 @@ class RunState:
     def is_sound(self) -> bool:
         return not (self.fault or self._check.status == "failed")
 
-    def awaits_rounding(self) -> bool:
-        return self.ready.provisional and self._check.status == "failed"
+    def another_try(self) -> ReadyRun | None:
+        """What to measure next, after a mismatch that rounding or overflowing kernels may explain."""
+        if self._check.status != "failed":
+            return None
+        if self.ready.provisional:
+            return self.ready
+        if self._may_overflow() and self.ready.cell.runtime == "onnxruntime":
+            took = f"they took {self._medians[0]:.3g} ms, but {self._check.reason}"
+            return dataclasses.replace(self.ready, overflowed=took)
+        return None
+
+    def _may_overflow(self) -> bool:
+        ready = self.ready
+        fast = ready.cell.runtime in ("onnxruntime", "openvino") and not ready.overflowed
+        return fast and ready.wide_weights and may_overflow(self.worker)
 
     def wants_round(self) -> bool:
         out_of_time = len(self.rounds) >= stats.MIN_ROUNDS and self._spent_s >= self._budget_s()
@@ -172,13 +193,18 @@ class RunState:
         if self._check.status == "failed":
             schedule = self.ready.cell.schedule
             advice = _MISMATCH_ADVICE.get(schedule, f"find the node with: orch diagnose {self.ready.run}")
+            advice = _OVERFLOW_ADVICE if self._may_overflow() else advice
             error = f"the outputs differ from {self._check.reference}: {self._check.reason}; {advice}"
             return dataclasses.replace(outcome, status="wrong", error=error, error_code="mismatch")
         measurement = summarize(
             self.rounds, self._stop_reason() or ("decided" if self.wants_round() else "budget")
         )
         telemetry = {**measurement.telemetry, **self._sustained}
-        measurement = dataclasses.replace(measurement, telemetry=telemetry, pairing=pairing)
+        batch = self.ready.cell.workload.batch
+        fidelity, accuracy = judged(self.ready.yardstick, self._outputs, self.sampled, batch)
+        measurement = dataclasses.replace(
+            measurement, telemetry=telemetry, pairing=pairing, fidelity=fidelity, accuracy=accuracy
+        )
         evidence = Evidence(
             self.ready, self.worker, measurement, self.rounds, self._check, self._fresh, self._limits
         )
@@ -210,6 +236,7 @@ class RunState:
             self._check = check_outputs(outputs, expected, precision, reference.description, bounds)
             if given is not None and self._check.status == "passed":
                 self._check = dataclasses.replace(self._check, reason=f"under --tolerance {given:g}")
+        self._outputs = outputs if self.ready.yardstick.on_feed else ()
         self._rank(outputs)
 
     def _rank(self, outputs: Sequence[Array]) -> None:

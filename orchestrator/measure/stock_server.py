@@ -64,12 +64,14 @@ class StockWorker:
 
         on_gpu = ready.artifact is not None and targets.is_cuda(ready.artifact.target)
 
-        def load() -> LoadedArtifact:
+        def load(batch: Sequence[Array] = inputs) -> LoadedArtifact:
             device = self._session.device(request.gpu_api or ("cuda" if on_gpu else "cpu"))
-            return LoadedArtifact(self._module(self._uploaded[request.model]), device, inputs)
+            return LoadedArtifact(self._module(self._uploaded[request.model]), device, batch)
 
         try:
-            reply, outputs = sampling.measure(load, request)
+            reply, outputs = (
+                sampling.evaluate(load, inputs) if request.evaluate else sampling.measure(load, request)
+            )
         except Exception as error:
             self._session.get_function("runtime.NumThreads")  # raises in turn if the session is what broke
             raise explained("tvm", one_line(error)) from error

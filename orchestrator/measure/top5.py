@@ -12,17 +12,17 @@ from orchestrator.models.inputs.labels import Labels
 from orchestrator.text import listed, quoted, shape_text
 from orchestrator.values import Prediction
 
-_IMAGENET = 1000  # TensorFlow's models have one more: class 0 is the background
+IMAGENET = 1000  # TensorFlow's models have one more: class 0 is the background
 _BACKGROUND = re.compile(r"[\W_]*(background|dummy|unused|none|unknown|)[\W_]*", re.IGNORECASE)
 
 
 def align(labels: Labels, shapes: Sequence[Sequence[int]], batch: int) -> tuple[int, tuple[str, ...]]:
     """Which output holds the scores, and a name for each of its classes."""
-    names, counts = labels.names, [_classes(shape, batch) for shape in shapes]
+    names, counts = labels.names, [classes_in(shape, batch) for shape in shapes]
     options = [names]
-    if len(names) == _IMAGENET + 1 and _BACKGROUND.fullmatch(names[0]):
+    if len(names) == IMAGENET + 1 and _BACKGROUND.fullmatch(names[0]):
         options.append(names[1:])
-    if len(names) == _IMAGENET and not (labels.gaps or _BACKGROUND.fullmatch(names[0])):
+    if len(names) == IMAGENET and not (labels.gaps or _BACKGROUND.fullmatch(names[0])):
         options.append(("background", *names))
     for option in options:
         if len(option) in counts:
@@ -53,7 +53,7 @@ def top5(outputs: Sequence[Array], labels: Labels, batch: int) -> tuple[Predicti
     )
 
 
-def _classes(shape: Sequence[int], batch: int) -> int | None:
+def classes_in(shape: Sequence[int], batch: int) -> int | None:
     """The number of classes in an output such as N×C or N×C×1×1. None for any other shape."""
     sample = shape[1:] if shape and shape[0] == batch else shape if batch == 1 else ()
     return math.prod(sample) if sum(size != 1 for size in sample) == 1 else None

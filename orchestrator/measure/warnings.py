@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from orch_worker.protocol import WorkerInfo
-from orchestrator import stats
+from orchestrator import stats, text
 from orchestrator.measure.check import TOLERANCE
+from orchestrator.measure.fidelity import is_ruined
 from orchestrator.measure.values import Limits, ReadyRun
 from orchestrator.values import Check, Measurement, Round, RunWarning
 
@@ -121,6 +122,26 @@ def tolerance(run: Evidence) -> str | None:
     return f"the check allowed {given:g} in place of {own:g}, which may hide a fault; drop --tolerance"
 
 
+def low_fidelity(run: Evidence) -> str | None:
+    found, precision = run.measurement.fidelity, run.ready.cell.workload.precision
+    if not (found and is_ruined(found)) or precision == "fp32":
+        return None
+    fix = (
+        "check that it was calibrated on inputs like these" if precision == "int8" else "use --precision fp32"
+    )
+    return f"{precision} has ruined the outputs ({text.fidelity(found)}); {fix}"
+
+
+def overflow(run: Evidence) -> str | None:
+    if not run.ready.overflowed:
+        return None
+    return (
+        f"ONNX Runtime's default 8-bit kernels overflow on this CPU ({run.ready.overflowed}), so this is the "
+        "time of its exact ones, under session.x64quantprecision; for both speed and right outputs, "
+        "quantize the weights to 7 bits"
+    )
+
+
 def shared_process(run: Evidence) -> str | None:
     if run.fresh_processes:
         return None
@@ -164,6 +185,8 @@ CATALOGUE: tuple[Callable[[Evidence], str | None], ...] = (
     emulated,
     unchecked,
     tolerance,
+    low_fidelity,
+    overflow,
     unscheduled,
     slow_fp16,
     gpu_shared,

@@ -11,31 +11,37 @@ if TYPE_CHECKING:
     from orchestrator.models.load import load_model
     from orchestrator.models.source import Source
     from orchestrator.models.workload import (
+        graph_of,
         nudged_graph,
         original_graph,
         output_shapes,
+        output_steps,
         prepare,
         random_operator,
     )
 
 __all__ = [
     "Source",
+    "graph_of",
     "input_names",
     "load_model",
     "nudged_graph",
     "original_graph",
     "output_shapes",
+    "output_steps",
     "parse_shapes",
     "prepare",
     "random_operator",
 ]
 _MODULES = {
     "Source": "source",
+    "graph_of": "workload",
     "input_names": "inputs.shapes",
     "load_model": "load",
     "nudged_graph": "workload",
     "original_graph": "workload",
     "output_shapes": "workload",
+    "output_steps": "workload",
     "parse_shapes": "inputs.shapes",
     "prepare": "workload",
     "random_operator": "workload",

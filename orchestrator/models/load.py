@@ -15,7 +15,9 @@ from orchestrator.errors import InputError
 from orchestrator.models import files, hub, locate, memo, pytorch, specs, zoo
 from orchestrator.models.graph import graphs, skeleton
 from orchestrator.models.graph.identity import identify
+from orchestrator.models.graph.integers import has_wide_weights, is_quantized
 from orchestrator.models.graph.validate import GraphError, declared_inputs, validated
+from orchestrator.models.graph.widen import is_half, widen
 from orchestrator.models.inputs.preprocessing import Preprocessing
 from orchestrator.models.source import Input, Recipe, Shape, Source, Wishes
 from orchestrator.text import quoted
@@ -31,11 +33,12 @@ def load_model(
     name: str | None = None,
     pretrained: bool = False,
     shapes: Mapping[str, Shape] = MappingProxyType({}),
+    integers: bool = False,
 ) -> tuple[Model, Source]:
     """Load a built-in by its name, in any letter case, a `scheme:name`, a `file.py:function` or a path."""
     name = None if name is None else locate.checked_name(name)
-    recipe = _find(spec, cache, Wishes(pretrained, shapes))
-    return _load(recipe, name or recipe.name, cache)
+    recipe = _find(spec, cache, Wishes(pretrained, shapes, integers))
+    return from_recipe(recipe, name or recipe.name, cache)
 
 
 def _find(spec: str, cache: Cache, wishes: Wishes) -> Recipe:
@@ -56,7 +59,7 @@ def _built_in(name: str, cache: Cache, wishes: Wishes) -> Recipe:
     return Recipe(key, name, name, zoo.BUILDERS[name], *sizes, preprocessing=Preprocessing(), seeded=True)
 
 
-def _load(recipe: Recipe, name: str, cache: Cache) -> tuple[Model, Source]:
+def from_recipe(recipe: Recipe, name: str, cache: Cache) -> tuple[Model, Source]:
     key, origin = recipe.key, recipe.origin
     facts = memo.recall(cache, key)
     if not facts or not (cache.get(f"{key}.skeleton") and cache.get(file_name(facts["weights"]))):
@@ -84,16 +87,20 @@ def _load(recipe: Recipe, name: str, cache: Cache) -> tuple[Model, Source]:
         Blob(weights, facts["weights"], weights.stat().st_size),
         recipe.default_sizes,
         recipe.largest_sizes,
-        recipe.native,
+        None if facts["widened"] else recipe.native,
         recipe.preprocessing,
         (*recipe.warnings, *_denormals(facts["denormals"])),
         recipe.seeded,
+        recipe.quantized or facts["quantized"],
+        facts["wide_weights"],
+        facts["widened"],
     )
     return Model(name, origin, **facts["identity"]), source
 
 
 def _store(model: ModelProto, key: str, cache: Cache) -> dict[str, Any]:
     """Put a model's skeleton and weights in the cache, and return what is to be remembered of it."""
+    identity, widened = identify(model), widen(model) if is_half(model) else None
     inputs = [asdict(each) for each in declared_inputs(model.graph)]
     with cache.write(f"{key}.skeleton") as light:
         skeleton.split(model, light, draft := light.with_name("weights"))
@@ -101,7 +108,10 @@ def _store(model: ModelProto, key: str, cache: Cache) -> dict[str, Any]:
         with cache.write(file_name(weights), weights) as entry:
             draft.replace(entry)
     return {
-        "identity": asdict(identify(model)),
+        "identity": asdict(identity),
+        "quantized": (quantized := is_quantized(model)),
+        "wide_weights": quantized and has_wide_weights(model),
+        "widened": widened,
         "inputs": inputs,
         "opset": graphs.opset(model),
         "denormals": graphs.denormal_share(model),

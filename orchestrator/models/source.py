@@ -69,12 +69,16 @@ class Source:
     preprocessing: Preprocessing | None = None
     warnings: tuple[RunWarning, ...] = ()
     seeded: bool = False
+    quantized: bool = False  # its own precision is int8
+    wide_weights: bool = False  # it is quantized, with signed weights of a full 8 bits
+    widened: str | None = None  # the 16-bit type that its file has, where this graph has float32
 
 
 @dataclass(frozen=True)
 class Wishes:
     pretrained: bool = False
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # for a model that is exported on demand
+    integers: bool = False  # a quantized TFLite file as it is, and not in its float form
 
 
 @dataclass(frozen=True)
@@ -91,3 +95,4 @@ class Recipe:
     preprocessing: Preprocessing | None = None  # for an image in --inputs, if the model states its own
     warnings: tuple[RunWarning, ...] = ()  # for each of its runs
     seeded: bool = False  # its weights are not trained ones
+    quantized: bool = False  # its file is, although `read` may give a float form

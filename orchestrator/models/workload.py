@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from orch_worker.host.cache import Cache
 from orchestrator.models import memo
 from orchestrator.models.formats import onnx_file
-from orchestrator.models.graph import graphs, nudge, skeleton, static
+from orchestrator.models.graph import graphs, integers, nudge, skeleton, static
 from orchestrator.models.inputs import generate, images, pixels, read
 from orchestrator.models.inputs.shapes import resolve
 from orchestrator.models.source import Shape, Source
@@ -44,7 +44,7 @@ def prepare(
     else:
         arrays = read.read_inputs(inputs, [each.name for each in source.inputs]) if inputs else {}
     batch, specs, batch_axes = resolve(source, batch, shapes, {name: a.shape for name, a in arrays.items()})
-    graph = _graph(source, cache, specs, OPSET)
+    graph = graph_of(source, cache, specs)
 
     def write_feed(path: Path) -> None:
         roles = generate.roles(static.static_skeleton(source, specs), specs)
@@ -65,11 +65,11 @@ def prepare(
 
 
 def original_graph(source: Source, cache: Cache, workload: Workload) -> Blob | None:
-    """The workload's graph without the opset upgrade, for reference outputs. None if nothing was upgraded."""
-    if source.opset >= OPSET:
+    """The graph for reference outputs: with no opset upgrade, and exact. None if that is the workload's."""
+    if source.opset >= OPSET and not source.wide_weights:
         return None
-    original = _graph(source, cache, workload.inputs, _OLDEST_REFERENCE_OPSET)
-    return None if original.sha256 == _graph(source, cache, workload.inputs, OPSET).sha256 else original
+    original = graph_of(source, cache, workload.inputs, _OLDEST_REFERENCE_OPSET, source.wide_weights)
+    return None if original.sha256 == graph_of(source, cache, workload.inputs).sha256 else original
 
 
 def nudged_graph(source: Source, cache: Cache, workload: Workload) -> Blob:
@@ -78,6 +78,8 @@ def nudged_graph(source: Source, cache: Cache, workload: Workload) -> Blob:
 
     def write(path: Path) -> None:
         nudge.nudge(light := static.static_skeleton(source, specs, OPSET), len(specs))
+        if source.wide_weights:
+            integers.with_unsigned_weights(light)
         skeleton.join(light, len(specs), source.skeleton, source.weights.path, path, external=True)
 
     key = memo.key_of("nudged", source.key, source.weights.path.name, [spec.shape for spec in specs])
@@ -88,6 +90,10 @@ def random_operator(source: Source) -> str | None:
     return nudge.random_operator(skeleton.read(source.skeleton))
 
 
+def output_steps(source: Source) -> list[float]:
+    return integers.output_steps(skeleton.read(source.skeleton))
+
+
 def output_shapes(source: Source, workload: Workload) -> list[Shape] | None:
     """The shapes of a workload's outputs. None if only running the model can tell."""
     light = static.static_skeleton(source, workload.inputs)
@@ -96,14 +102,18 @@ def output_shapes(source: Source, workload: Workload) -> list[Shape] | None:
     return [tuple(filter(None, shape)) for shape in shapes] if all(map(all, shapes)) else None
 
 
-def _graph(source: Source, cache: Cache, specs: Sequence[TensorSpec], opset: int) -> Blob:
+def graph_of(
+    source: Source, cache: Cache, specs: Sequence[TensorSpec], opset: int = OPSET, unsigned: bool = False
+) -> Blob:
     external = source.weights.size + source.skeleton.stat().st_size > _LARGEST_WHOLE
 
     def write(path: Path) -> None:
         light = static.static_skeleton(source, specs, opset)
+        if unsigned:
+            integers.with_unsigned_weights(light)
         skeleton.join(light, len(specs), source.skeleton, source.weights.path, path, external)
 
-    key = memo.key_of("graph", source.key, [spec.shape for spec in specs], opset)
+    key = memo.key_of("graph", source.key, [spec.shape for spec in specs], opset, unsigned)
     return replace(memo.cached_blob(cache, key, ".onnx", write), parts=(source.weights,) if external else ())
 
 

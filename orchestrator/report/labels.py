@@ -82,6 +82,14 @@ def allowed(runs: Iterable[Run]) -> list[str]:
     ]
 
 
+def quality(run: Run) -> dict[str, str]:
+    """A run's fidelity and accuracy, where it has them."""
+    if not (measured := run.outcome.measurement):
+        return {}
+    found = {"fidelity": text.fidelity(measured.fidelity)} if measured.fidelity else {}
+    return found | ({"accuracy": text.accuracy(measured.accuracy)} if measured.accuracy else {})
+
+
 def device_remarks(run: Run) -> list[str]:
     """For a GPU, the evidence that it did the work; for any device, a cold cache or a long load."""
     worker, measurement = run.outcome.worker, run.outcome.measurement

@@ -7,10 +7,13 @@ from typing import Any
 from orch_db.plain import plain
 from orch_db.queries import Row, RunRows
 from orch_db.schema import LATENCY, PHASES
+from orch_worker.protocol import build
 from orchestrator.values import (
+    Accuracy,
     Artifact,
     Cell,
     Check,
+    Fidelity,
     Job,
     Kernel,
     Latency,
@@ -31,6 +34,7 @@ from orchestrator.values import (
 )
 
 _CHECK = ("status", "max_abs_error", "tolerance", "reference", "reason")
+_IN_TELEMETRY: dict[str, Any] = {"fidelity": Fidelity, "accuracy": Accuracy}  # they share its column
 
 
 def workload_row(workload: Workload) -> dict[str, Any]:
@@ -96,10 +100,14 @@ def outcome_row(outcome: Outcome) -> dict[str, Any]:
             "samples": int(measurement.samples),
             "outliers": int(measurement.outliers),
             "stopped": measurement.stopped,
-            "telemetry": measurement.telemetry,
+            "telemetry": {**measurement.telemetry, **_quality(measurement)},
             "pairing": measurement.pairing and asdict(measurement.pairing),
         }
     return row
+
+
+def _quality(measurement: Measurement) -> dict[str, Any]:
+    return {name: asdict(found) for name in _IN_TELEMETRY if (found := getattr(measurement, name))}
 
 
 def round_rows(run_id: int, outcome: Outcome) -> list[dict[str, Any]]:
@@ -192,7 +200,12 @@ def _measurement(row: Row) -> Measurement:
         samples=row["samples"],
         outliers=row["outliers"],
         stopped=row["stopped"],
-        telemetry=row["telemetry"],
+        telemetry={name: value for name, value in row["telemetry"].items() if name not in _IN_TELEMETRY},
+        **{
+            name: build(kind, row["telemetry"][name])
+            for name, kind in _IN_TELEMETRY.items()
+            if name in row["telemetry"]
+        },
         pairing=row["pairing"] and _pairing(**row["pairing"]),
     )
 

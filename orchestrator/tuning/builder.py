@@ -14,7 +14,7 @@ from orchestrator.compiler.graph.specs import Map, Spec
 from orchestrator.compiler.records import Choice, Trial
 from orchestrator.compiler.search.values import Compiled, CompileSetup, DesignSpace, TuningTask
 from orchestrator.engine import entries
-from orchestrator.engine.plan import Prepared
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.processes import Processes, StoppedError
 from orchestrator.engine.session import Args, Result
 from orchestrator.errors import BuildError

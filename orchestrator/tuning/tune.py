@@ -9,7 +9,7 @@ from orch_worker.host import cores
 from orch_worker.protocol import FaultError
 from orchestrator.compiler.target import targets
 from orchestrator.engine.entries import FOR_TUNING
-from orchestrator.engine.plan import Prepared
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.session import ResolvedDevice, Session
 from orchestrator.errors import BuildError, InputError
 from orchestrator.home import Place

@@ -13,7 +13,7 @@ from pathlib import Path
 from orch_worker.host import cores
 from orchestrator.compiler.search.values import CompileSetup
 from orchestrator.engine import entries
-from orchestrator.engine.plan import Prepared
+from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.session import ResolvedDevice, Session
 from orchestrator.measure.values import Sweep
 from orchestrator.text import number, workload_label

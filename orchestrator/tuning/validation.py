@@ -11,7 +11,7 @@ from orch_worker import sampling
 from orch_worker.protocol import FaultError
 from orchestrator.compiler.records import Choice, Trial, Tuning
 from orchestrator.engine import entries
-from orchestrator.engine.plan import Prepared
+from orchestrator.engine.prepared import Prepared
 from orchestrator.errors import BuildError
 from orchestrator.measure.check import TOLERANCE, check_outputs
 from orchestrator.measure.values import KERNEL_FAULTS, CandidateBatch, Reference, Side, Sweep, TrialFailure

@@ -30,7 +30,9 @@ def classifier(path, seed=0):
     return save_model(path, nodes, {"x0": SHAPE}, {"y": [1, 40]}, weights)
 
 
-def quantized(source, path, form):
+def quantized(source, path, form, bits=7):
+    """ONNX Runtime's kernels overflow on weights of eight bits without VNNI."""
+
     class Samples(quantization.CalibrationDataReader):
         left = iter(np.random.default_rng(1).uniform(-1.7, 1.7, (8, *SHAPE)).astype("float32"))
 
@@ -42,9 +44,14 @@ def quantized(source, path, form):
         quantization.quantize_dynamic(source, path, weight_type=unsigned)
     else:
         form = quantization.QuantFormat[form]
-        # Weights of seven bits, since ONNX Runtime's kernels saturate on eight without VNNI.
         quantization.quantize_static(
-            source, path, Samples(), form, activation_type=unsigned, reduce_range=True
+            source,
+            path,
+            Samples(),
+            form,
+            activation_type=unsigned,
+            reduce_range=bits == 7,
+            per_channel=bits == 8,
         )
     return str(path)
 

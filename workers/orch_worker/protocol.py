@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 VERSION = 1
-REVISION = 1  # of what was added to this version: paired rounds, weights apart, `threads`, `program` and tf32
+# Of additions to this version: paired rounds, weights apart, `threads`, `program`, `evaluate`, tf32 and int8.
+REVISION = 1
 FUNCTION = "orch.call"
 # What TVM's libraries call back into Python for, and a runtime alone therefore cannot run.
 IN_PYTHON = {
@@ -97,6 +98,10 @@ class RoundRequest:
     threads: int | None = None  # fewer than the worker's own
     program: bool = False  # `model` is in the runtime's own format
     weights_bytes: int = 0  # in the files that `model` maps from beside itself
+    exact: bool = False  # take slower 8-bit kernels that cannot overflow
+    evaluate: bool = (
+        False  # time nothing: `feed` has many batches along a first axis, and each gets its outputs
+    )
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ class Setting:
     cache: Path  # a folder that lasts for the lease
     gpu_api: str | None = None  # opencl or vulkan, for an artifact that runs on one
     program: bool = False  # the model is in the runtime's own format
+    exact: bool = False  # take slower 8-bit kernels that cannot overflow
 
 
 class Loaded(Protocol):
@@ -114,6 +115,21 @@ def measure(
         net_ms=[seconds * 1000 for _, net in bursts for seconds in net],
     )
     return reply, outputs
+
+
+def evaluate(
+    load: Callable[[Sequence[Array]], Loaded], batches: Sequence[Array]
+) -> tuple[RoundReply, list[Array]]:
+    """The outputs of one batch after another, given each input with its batches along the first axis."""
+    inputs = [np.array(each[0]) for each in batches]
+    model, outputs = load(inputs), []
+    for batch in zip(*batches, strict=True):
+        for array, values in zip(inputs, batch, strict=True):
+            array[...] = values
+        model.copy_in()
+        model.run()
+        outputs += model.copy_out()
+    return RoundReply([], 0, {}, _digest(outputs)), outputs
 
 
 def time_calls(

@@ -32,6 +32,7 @@ class Conversion:
     paths: Mapping[str, Path] = field(default_factory=dict)  # more settings, which do not
     files: tuple[Path, ...] = ()  # all that it reads; their content counts
     made_by_code: bool = False  # the user's code may read anything, so only running it tells what it makes
+    into: str = "ONNX"  # for people
 
 
 def recipe(conversion: Conversion, name: str, origin: str, cache: Cache) -> Recipe:
@@ -56,7 +57,7 @@ def recipe(conversion: Conversion, name: str, origin: str, cache: Cache) -> Reci
 
     @functools.cache
     def convert() -> tuple[dict[str, Any], Path]:
-        process.announce(f"converting {quoted(origin)} to ONNX, which happens once")
+        process.announce(f"converting {quoted(origin)} to {conversion.into}, which happens once")
         out = Path(tempfile.mkdtemp(dir=cache.scratch), "model.onnx")
         facts = _ask((*command(), "convert", str(out)), origin)
         if tuple(map(Stamp.of, conversion.files)) != stamps:
@@ -86,6 +87,7 @@ def recipe(conversion: Conversion, name: str, origin: str, cache: Cache) -> Reci
         preprocessing=preprocessing.from_timm(facts["image"]),
         warnings=tuple(RunWarning(*each) for each in facts["warnings"].items()),
         seeded=facts["seeded"],
+        quantized=facts["quantized"],
     )
 
 

@@ -34,7 +34,8 @@ def conversion_of(path: Path, wishes: Wishes) -> Conversion | None:
 
 
 def _tflite(path: Path, wishes: Wishes) -> Conversion:
-    return Conversion(environments.LITERT, "litert", {"shapes": dict(wishes.shapes)}, {"file": path}, (path,))
+    settings = {"shapes": dict(wishes.shapes), "integers": wishes.integers}
+    return Conversion(environments.LITERT, "litert", settings, {"file": path}, (path,))
 
 
 def _tensorflow(path: Path, *more: Path, **settings: str) -> Conversion:

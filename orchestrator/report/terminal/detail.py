@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 
 from orchestrator import text
 from orchestrator.history.facts import device_label
+from orchestrator.report.labels import quality
 from orchestrator.report.terminal.layout import Fields, Line
 from orchestrator.report.terminal.predictions import top5_fields
 from orchestrator.values import Run, kernel_counts, throughput
@@ -31,6 +32,7 @@ def run_detail(run: Run) -> RenderableType:
         latency: _latency(run),
         "Apart from compute": _phases(run),
         "Warnings": {warning.code: _messages(run, warning.code) for warning in outcome.warnings},
+        "Outputs": {**quality(run)},
         "Top 5": top5_fields(run),
         "Workload": _workload(run),
         "Artifact": _artifact(run),

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from orchestrator import text
 from orchestrator.history.comparing import Db, rank_job
 from orchestrator.history.facts import allowances, device_label, is_cold, unasked_differences
-from orchestrator.history.pairing import Pair, Ranking, across_workloads, median_ms
+from orchestrator.history.pairing import Pair, Ranking, across_workloads, measured, median_ms
 from orchestrator.report import labels
 from orchestrator.report.labels import device_remarks
 from orchestrator.report.terminal.layout import Fields, Grid, Line, bar
@@ -38,12 +38,24 @@ def job_summary(runs: Sequence[Run], db: Db = None) -> RenderableType:
             "place": f"on {labels.place_label(pair.b)}",
             "ratio": text.ratio(pair.comparison),
             "verdict": pair.comparison.verdict,
+            **_trade(pair),
         }
         for pair in pairs
     ]
     against = any(map(is_old, runs))
     heading = Line("Latency of the new over the old:" if against else "Latency across workloads:", bold=True)
     return Group(summary, Line(), heading, Grid(rows, headings=False, indent="  "), *cautions(pairs, against))
+
+
+def _trade(pair: Pair) -> dict[str, str]:
+    """For two precisions, the speed-up and what it costs."""
+    if pair.a.cell.workload.precision == pair.b.cell.workload.precision:
+        return {"speed-up": "", "cost": ""}
+    fidelity = measured(pair.b).fidelity
+    return {
+        "speed-up": f"speed-up {text.times(1 / pair.comparison.ratio)}",
+        "cost": f"SNR {fidelity.snr_db:.1f} dB" if fidelity else "",
+    }
 
 
 def rankings_summary(rankings: Sequence[Ranking], *, dated: bool = False) -> RenderableType:
@@ -148,7 +160,7 @@ def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
         row[""] = bar(median_ms(run), median_ms(ranking.ranked[-1]), BAR_WIDTH)
     yield Grid(rows, right=_NUMBERS, picture="")
     for run in ranking.ranked:
-        if remarks := [*allowances(run), *device_remarks(run)]:
+        if remarks := [*allowances(run), *device_remarks(run), *labels.quality(run).values()]:
             yield Line(f"Run {run.id}: {', '.join(remarks)}.")
     if ranking.pairs:
         fastest = ranking.ranked[0]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
@@ -66,8 +67,38 @@ def test_convolutional_network_is_transposed_only_at_its_input(tmp_path):
     assert [node.op_type for node in onnx.load("m.onnx").graph.node].count("Transpose") == 1
 
 
-def test_quantized_model_is_computed_in_float_and_says_so(agreed):
-    prepared = agreed(quantized("m.tflite"))
+def test_quantized_model_runs_in_int8_on_its_own_kernels_and_as_onnx():
+    runs = submit(quantized("m.tflite"), "--batch", "2", "--runtimes", "onnxruntime,litert")
+    assert [(run["precision"], run["check"]["status"]) for run in runs] == [("int8", "passed")] * 2
+    assert "dequantized" not in runs[0]["check"]["reference"]
+    assert "computed_in_float" not in {each["code"] for run in runs for each in run["warnings"]}
+
+
+def test_quantized_graph_keeps_each_channels_scale_and_stays_within_a_step():
+    builder, random = Builder(), np.random.default_rng(0)
+    scales, steps = np.linspace(0.002, 0.008, 4), ("int8", (0.05, 3))
+    x = builder.add("QUANTIZE", [builder.input("x", (1, 5, 5, 4))], None, "int8", (0.02, -9))
+    fill = builder.constant(np.int8(50), (0.02, -9))
+    x = builder.add("PADV2", [x, ints(0, 0, 1, 1, 1, 1, 0, 0).reshape(4, 2), fill], None, "int8", (0.02, -9))
+    filters = builder.constant(random.integers(-127, 128, (1, 3, 3, 4), "int8"), (scales, 0))
+    builder.graph.tensors[filters].quantization.quantizedDimension = 3
+    bias = builder.constant(random.integers(-9000, 9000, 4, "int32"), (scales * 0.02, 0))
+    options = "DepthwiseConv2D", {"strideH": 2, "strideW": 2, "depthMultiplier": 1}
+    x = builder.add("DEPTHWISE_CONV_2D", [x, filters, bias], options, *steps)
+    weights = builder.constant(random.integers(-127, 128, (6, 64), "int8"), (0.001, 0))
+    x = builder.add("FULLY_CONNECTED", [x, weights, None], ("FullyConnected", {}), *steps)
+    file = builder.save(Path("m"), [builder.add("DEQUANTIZE", [x])])
+    loaded, feed = litert.load({"file": file, "shapes": {}, "integers": True}), {"x": floats(1, 5, 5, 4)}
+    loaded.export(Path("m.onnx"))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (ours,), (theirs,) = onnxruntime.InferenceSession("m.onnx", options).run(None, feed), loaded.run(feed)
+    assert loaded.quantized and theirs.std() > 0.25
+    np.testing.assert_allclose(ours, theirs, atol=0.051)
+
+
+def test_quantized_model_in_fp32_is_computed_in_float_and_says_so(agreed):
+    prepared = agreed(quantized("m.tflite"), precisions=("fp32",))
     assert [each.code for each in prepared.warnings] == ["computed_in_float"]
     assert prepared.native.framework.endswith("(dequantized)")
     assert prepared.workload.inputs[0].dtype == "int8"

@@ -41,7 +41,7 @@ def test_generated_masks_positions_and_roots_are_sensible(make, ready, feed):
     values = feed(*ready(make(f"({inputs}) => (float[1,9] y) {{ y = Sqrt(x) }}")))
     assert values["attention_mask"].all() and not values["padding_mask"].any()
     assert values["position_ids"].tolist() == [list(range(9))] and (values["x"] > 0).all()
-    assert (values["t"].shape, values["t"].dtype, values["position_ids"].dtype) == ((), "float16", "int32")
+    assert (values["t"].shape, values["t"].dtype, values["position_ids"].dtype) == ((), "float32", "int32")
 
 
 @pytest.mark.parametrize(

@@ -16,19 +16,24 @@ class Runtime:
     oldest_card: tuple[int, int] = (0, 0)
     format: str = "onnx"  # what it would rather run than ONNX, if the model came in that form
     reads_onnx: bool = True
+    int8_on: tuple[str, ...] = ()  # of cpu and gpu: where it computes a quantized model in integers
 
 
 _TORCH = Runtime("orch_worker.runtimes.pytorch", "torch", ("torch",), format="pt2")
 RUNTIMES = {
-    "tvm": Runtime("orch_worker.runtimes.tvm_vm", "tvm", ("apache-tvm",)),
-    "onnxruntime": Runtime("orch_worker.runtimes.ort", "onnxruntime", ("onnxruntime", "onnxruntime-gpu")),
+    "tvm": Runtime("orch_worker.runtimes.tvm_vm", "tvm", ("apache-tvm",), int8_on=("cpu", "gpu")),
+    "onnxruntime": Runtime(
+        "orch_worker.runtimes.ort", "onnxruntime", ("onnxruntime", "onnxruntime-gpu"), int8_on=("cpu",)
+    ),
     "onnxruntime-trt": Runtime(
         "orch_worker.runtimes.ort", "tensorrt_libs", ("onnxruntime-gpu",), for_cards=True, oldest_card=(7, 5)
     ),
     "torch": _TORCH,
     "torch-eager": replace(_TORCH, for_cards=True),
     "torch-compile": replace(_TORCH, oldest_card=(7, 0)),
-    "openvino": Runtime("orch_worker.runtimes.openvino_cpu", "openvino", ("openvino",), cpu_only=True),
+    "openvino": Runtime(
+        "orch_worker.runtimes.openvino_cpu", "openvino", ("openvino",), cpu_only=True, int8_on=("cpu",)
+    ),
     "litert": Runtime(
         "orch_worker.runtimes.litert",
         "ai_edge_litert",
@@ -36,5 +41,6 @@ RUNTIMES = {
         cpu_only=True,
         format="tflite",
         reads_onnx=False,
+        int8_on=("cpu",),
     ),
 }

@@ -65,6 +65,8 @@ def load(model: Path, inputs: Sequence[Array], setting: Setting) -> OnCpu:
         fresh = onnxruntime.SessionOptions()
         fresh.intra_op_num_threads, fresh.inter_op_num_threads = setting.threads, 1
         fresh.log_severity_level = 3
+        if setting.exact:
+            fresh.add_session_config_entry("session.x64quantprecision", "1")
         return fresh
 
     if setting.gpu:
@@ -75,7 +77,7 @@ def load(model: Path, inputs: Sequence[Array], setting: Setting) -> OnCpu:
             raise ort_cuda.explained(error) from None
     if setting.runtime == "onnxruntime-trt":
         raise FaultError("unsupported", "onnxruntime-trt needs a GPU; on a CPU use --runtimes onnxruntime")
-    if setting.precision != "fp32":
+    if setting.precision not in ("fp32", "int8"):
         raise FaultError("unsupported", "on a CPU, onnxruntime computes in float32; use --precision fp32")
     session = onnxruntime.InferenceSession(str(model), options(), providers=[ort_cuda.CPU])
     return OnCpu(session, inputs, {"provider": ort_cuda.CPU})

@@ -102,7 +102,11 @@ def run_round(
         scratch,
         request.gpu_api,
         request.program,
+        request.exact,
     )
+    if request.evaluate:
+        reply, outputs = sampling.evaluate(lambda batch: runtime.load(model, batch, setting), inputs)
+        return reply, sampling.pack(outputs)
     monitor = None if spec.gpu is None else gpu.Monitor(gpu.Card(spec.gpu))
     watching = monitor.watching if monitor else contextlib.nullcontext
     neighbours = Neighbours(cpus)

@@ -26,6 +26,7 @@ class Loaded:
     fingerprint: str = ""  # of a model that is made by code, since no file's hash covers it
     image: Mapping[str, Any] = field(default_factory=dict)  # how to prepare one, in timm's terms
     seeded: bool = False
+    quantized: bool = False  # its file computes in 8-bit integers
     format: str | None = None  # of what `save` writes, for its own framework to run on a worker
     save: Callable[[Feed, Path, str], object] = lambda feed, out, precision: None
 

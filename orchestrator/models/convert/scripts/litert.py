@@ -15,7 +15,7 @@ from .litert_operators import OPERATORS
 
 _IN_FLOAT = (
     "this quantized model was computed in float32, with dequantized weights and float outputs, "
-    "so this is not its speed in integers; time that with LiteRT's benchmark_model"
+    "so this is not its speed in integers; "
 )
 _FROM_SHAPES = ("SHAPE", "RANK", "ZEROS_LIKE")
 _NEVER_CONSTANT = ("RANDOM", "MULTINOMIAL", "VAR_HANDLE", "CALL_ONCE", "HASHTABLE")
@@ -29,8 +29,9 @@ def load(settings: Settings) -> Loaded:
         _live_operators(model)
     with refusing("is refused by LiteRT", "download or convert it again"):
         _interpreter(content)
-    quantized = litert_float.dequantize(model)
-    if quantized:
+    in_bytes, integers = litert_float.computes_in_bytes(model), settings.get("integers", False)
+    kept = litert_float.quantized_tensors(model) if integers else set()
+    if dequantized := not integers and litert_float.dequantize(model):
         content = litert_float.pack(model)
     subgraph = model.subgraphs[0]
     inputs = dict(zip(names, map(int, subgraph.inputs), strict=True))
@@ -56,22 +57,21 @@ def load(settings: Settings) -> Loaded:
         kinds = {each["index"]: each["dtype"] for each in _interpreter(content).get_input_details()}
         feed = {name: np.zeros(shapes[name], kinds[index]) for name, index in inputs.items()}
         with refusing("fails in LiteRT", "check its --shape, or convert it again"):
-            graph = Graph(subgraph, inputs, invoke(feed, experimental_preserve_all_tensors=True))
+            graph = Graph(subgraph, inputs, invoke(feed, experimental_preserve_all_tensors=True), kept)
         for name, operator in _live_operators(model):
-            graph.translate(name, operator, OPERATORS[name])
+            graph.translate(name, operator, OPERATORS.get(name))
         out.write_bytes(graph.finish().SerializeToString())
 
-    framework = f"LiteRT {__version__}" + (" (dequantized)" if quantized else "")
-    warnings = {"computed_in_float": _IN_FLOAT} if quantized else {}
+    framework = f"LiteRT {__version__}" + (" (dequantized)" if dequantized else "")
+    fix = "drop --precision" if in_bytes else "quantize its activations to 8 bits too"
+    warnings = {"computed_in_float": _IN_FLOAT + fix} if dequantized else {}
 
     def save(_feed: Feed, out: Path, _precision: str) -> None:
-        if quantized:  # its float form would make LiteRT look slower than it is
-            raise RefusalError(
-                "is quantized, and orch cannot yet check integer kernels; drop --runtimes litert"
-            )
+        if dequantized:  # its float form would make LiteRT look slower than it is
+            raise RefusalError(f"is quantized, so litert does not run it in float32; {fix}")
         out.write_bytes(content)
 
-    return Loaded(framework, export, run, warnings, format="tflite", save=save)
+    return Loaded(framework, export, run, warnings, quantized=in_bytes, format="tflite", save=save)
 
 
 def _interpreter(content: bytes, **options: bool) -> Any:

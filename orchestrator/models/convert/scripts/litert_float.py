@@ -25,7 +25,7 @@ _IN_RANGE = """AVERAGE_POOL_2D CONCATENATION EXPAND_DIMS GATHER LOGISTIC MAX_POO
 def dequantize(model: Any) -> bool:
     """Rewrite the model in place. False if nothing in it is quantized."""
     subgraph = model.subgraphs[0]
-    quantized = _quantized_tensors(model)
+    quantized = quantized_tensors(model)
     if not quantized:
         return False
     rewrite = _Rewrite(model)
@@ -65,13 +65,23 @@ def dequantize(model: Any) -> bool:
     return True
 
 
+def computes_in_bytes(model: Any) -> bool:
+    """Whether a product takes 8-bit activations, and no tensor is quantized to 16 bits."""
+    subgraph, quantized = model.subgraphs[0], quantized_tensors(model)
+    products = (
+        each for each in subgraph.operators if operator_name(model, each) in (*_BIAS_PLACE, "BATCH_MATMUL")
+    )
+    wide = any(subgraph.tensors[index].type == _T.INT16 for index in quantized)
+    return not wide and any(int(each.outputs[0]) in quantized for each in products)
+
+
 def pack(model: Any) -> bytes:
     builder = flatbuffers.Builder(1024)
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
 
 
-def _quantized_tensors(model: Any) -> set[int]:
+def quantized_tensors(model: Any) -> set[int]:
     subgraph = model.subgraphs[0]
     biases = {
         int(index)

@@ -2,9 +2,11 @@
 
 TFLite's images have their channels last, and ONNX's first. A tensor stays in the layout that it was made in
 until something needs the other, so a convolutional network is transposed once, at its input.
+
+Quantized tensors take ONNX's QDQ form: rules compute in floats, and each result is rounded to its steps.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,22 +34,36 @@ class Value:
 
 
 class Graph:
-    def __init__(self, subgraph: Any, inputs: Mapping[str, int], interpreter: Any) -> None:
+    def __init__(
+        self, subgraph: Any, inputs: Mapping[str, int], interpreter: Any, quantized: Collection[int]
+    ) -> None:
         self.tensors, self._outputs = subgraph.tensors, list(map(int, subgraph.outputs))
         self._inputs, self._interpreter = inputs, interpreter
         self._details = {each["index"]: each for each in interpreter.get_tensor_details()}
-        self.values = {index: Value(name) for name, index in inputs.items()}
+        self._quantized = quantized
         self._transposed: dict[int, str] = {}
         self._nodes: list[Any] = []
         self._weights: list[Any] = []
+        self.values = {index: Value(self._real(name, index)) for name, index in inputs.items()}
 
-    def translate(self, name: str, operator: Any, rule: "Rule") -> None:
-        results = rule(Call(self, name, list(map(int, operator.inputs)), operator))
+    def translate(self, name: str, operator: Any, rule: "Rule | None") -> None:
+        """QUANTIZE needs no rule."""
+        call = Call(self, name, list(map(int, operator.inputs)), operator)
+        if rule is None or (name == "DEQUANTIZE" and call.inputs[0] in self._quantized):
+            results: Value | list[Value] = self.values[call.inputs[0]]
+        elif name == "CAST":  # it reads the integers, whatever they stand for
+            first, kind = call.first(), helper.np_dtype_to_tensor_dtype(call.dtype)
+            results = Value(
+                self.emit("Cast", self._stored(call.get(0, first), call.inputs[0]), to=kind), first
+            )
+        else:
+            results = rule(call)
         made = [results] if isinstance(results, Value) else results
-        self.values.update(zip(map(int, operator.outputs), made, strict=True))
+        for index, value in zip(map(int, operator.outputs), made, strict=True):
+            self.values[index] = Value(self.rounded(value.name, index), value.first)
 
     def finish(self) -> ModelProto:
-        results = [self.emit("Identity", self.get(index)) for index in self._outputs]
+        results = [self.emit("Identity", self._stored(self.get(index), index)) for index in self._outputs]
         inputs = [self._declared(name, index) for name, index in self._inputs.items()]
         outputs = [self._declared(*pair) for pair in zip(results, self._outputs, strict=True)]
         graph = helper.make_graph(self._nodes, "tflite", inputs, outputs, self._weights)
@@ -59,23 +75,45 @@ class Graph:
         return tuple(map(int, self._details[index]["shape"]))
 
     def dtype(self, index: int) -> Any:
-        return np.dtype(self._details[index]["dtype"])
+        return np.dtype("float32" if index in self._quantized else self._details[index]["dtype"])
 
     def array(self, index: int) -> Any:
+        """A constant's values, as they are stored."""
         if 0 in self.shape(index):  # LiteRT has no memory to show
             return np.zeros(self.shape(index), self.dtype(index))
         return np.asarray(self._interpreter.get_tensor(index))
+
+    def meaning(self, index: int) -> Any:
+        """The numbers that a constant with at most one scale stands for."""
+        if index not in self._quantized:
+            return self.array(index)
+        scale, zero = self._details[index]["quantization"]
+        return (self.array(index).astype(np.float32) - zero) * scale
 
     def get(self, index: int, first: bool = False) -> str:
         if index not in self.values:
             array = self.array(index)
             if first and array.ndim:
                 array = array.reshape((1,) * (4 - array.ndim) + array.shape).transpose(TO_FIRST)
-            return self.constant(array)
+            return self._real(self.constant(array), index, 0)
         value = self.values[index]
         if value.first != first and index not in self._transposed:
-            self._transposed[index] = self.emit("Transpose", value.name, perm=TO_FIRST if first else TO_LAST)
+            moved = self.emit("Transpose", value.name, perm=TO_FIRST if first else TO_LAST)
+            self._transposed[index] = self.rounded(moved, index)
         return value.name if value.first == first else self._transposed[index]
+
+    def permuted(self, index: int, axes: Sequence[int]) -> str:
+        """A product's weights, with their axes in another order."""
+        if index in self.values:
+            return self.rounded(self.emit("Transpose", self.get(index), perm=axes), index)
+        axis = (
+            axes.index(self.tensors[index].quantization.quantizedDimension) if index in self._quantized else 0
+        )
+        return self._real(self.constant(self.array(index).transpose(axes)), index, axis)
+
+    def rounded(self, name: str, index: int) -> str:
+        """A float value in the steps of this tensor, if it is quantized."""
+        return self._real(self._stored(name, index), index)
 
     def constant(self, values: Any, dtype: Any = None) -> str:
         name = f"orch/constant{len(self._weights)}"
@@ -87,8 +125,24 @@ class Graph:
         self._nodes.append(helper.make_node(operator, inputs, [name], **attributes))
         return name
 
+    def _stored(self, name: str, index: int) -> str:
+        return self.emit("QuantizeLinear", name, *self._steps(index)) if index in self._quantized else name
+
+    def _real(self, name: str, index: int, axis: int = 0) -> str:
+        if index not in self._quantized:
+            return name
+        per_channel = {"axis": axis} if len(self.tensors[index].quantization.scale) > 1 else {}
+        return self.emit("DequantizeLinear", name, *self._steps(index), **per_channel)
+
+    def _steps(self, index: int) -> tuple[str, str]:
+        """A quantized tensor's scale and zero point."""
+        how = self.tensors[index].quantization
+        scale = np.squeeze(how.scale)
+        zero = np.broadcast_to(0 if how.zeroPoint is None else np.squeeze(how.zeroPoint), scale.shape)
+        return self.constant(scale, "float32"), self.constant(zero, self._details[index]["dtype"])
+
     def _declared(self, name: str, index: int) -> Any:
-        kind = helper.np_dtype_to_tensor_dtype(self.dtype(index))
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(self._details[index]["dtype"]))
         return helper.make_tensor_value_info(name, kind, self.shape(index))
 
 
@@ -116,7 +170,7 @@ class Call:
     def known(self, place: int) -> Any:
         if not self.is_constant(place):
             raise self.refusal(f"whose input {place} is computed from the data")
-        return self.graph.array(self.inputs[place])
+        return self.graph.meaning(self.inputs[place])
 
     def option(self, name: str, default: Any = 0) -> Any:
         return getattr(self.options, name, default)

@@ -48,11 +48,8 @@ def _dense(c: Call) -> Value:
         raise c.refusal("with shuffled weights")
     width, x = c.shape(1)[1], c.get()
     if c.shape() != (*c.out_shape[:-1], width):
-        x = c.reshaped(x, (*c.out_shape[:-1], width))
-    weights = (
-        c.graph.constant(c.known(1).T) if c.is_constant(1) else c.emit("Transpose", c.get(1), perm=(1, 0))
-    )
-    product = c.emit("MatMul", x, weights)
+        x = c.graph.rounded(c.reshaped(x, (*c.out_shape[:-1], width)), c.inputs[0])
+    product = c.emit("MatMul", x, c.graph.permuted(c.inputs[1], (1, 0)))
     return c.activated(c.emit("Add", product, c.get(2)) if c.has(2) else product)
 
 

@@ -10,7 +10,7 @@ from .litert_graph import TO_FIRST, Call, Value
 
 def conv(c: Call) -> Value:
     depthwise = c.name == "DEPTHWISE_CONV_2D"
-    weights = _weights(c, (3, 0, 1, 2) if depthwise else TO_FIRST)
+    weights = c.graph.permuted(c.inputs[1], (3, 0, 1, 2) if depthwise else TO_FIRST)
     groups = c.shape()[3] // (1 if depthwise else c.shape(1)[3])
     dilations = [c.option("dilationHFactor", 1), c.option("dilationWFactor", 1)]
     window = _window(c, c.shape(), c.out_shape, c.shape(1)[1:3], dilations)
@@ -29,7 +29,7 @@ def conv_transpose(c: Call) -> Value:
             c.out_shape[1:3], c.shape(2)[1:3], window["strides"], size, strict=True
         )
     ]
-    inputs = [c.get(2, True), _weights(c, (3, 0, 1, 2)), *([c.get(3)] if c.has(3) else [])]
+    inputs = [c.get(2, True), c.graph.permuted(c.inputs[1], (3, 0, 1, 2)), *([c.get(3)] if c.has(3) else [])]
     return c.activated(c.emit("ConvTranspose", *inputs, output_padding=extra, **window), True)
 
 
@@ -63,12 +63,6 @@ def resize(c: Call) -> Value:
 def blocks(c: Call) -> Value:
     operator = "DepthToSpace" if c.name == "DEPTH_TO_SPACE" else "SpaceToDepth"
     return Value(c.emit(operator, c.get(0, True), blocksize=c.option("blockSize")), True)
-
-
-def _weights(c: Call, axes: Sequence[int]) -> str:
-    if c.is_constant(1):
-        return c.graph.constant(c.known(1).transpose(axes))
-    return c.emit("Transpose", c.get(1), perm=axes)
 
 
 def _window(

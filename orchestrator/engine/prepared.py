@@ -1,0 +1,32 @@
+"""A workload, with all that its runs are built from and held against."""
+
+from dataclasses import dataclass
+
+from orch_worker.runtimes import RUNTIMES
+from orchestrator.deploy.prebuilt import Prebuilt
+from orchestrator.models.inputs.labels import Labels
+from orchestrator.models.inputs.samples import Batches
+from orchestrator.models.source import Native, Source
+from orchestrator.request import ModelEntry
+from orchestrator.values import PREBUILT, Blob, RunWarning, Workload, WorkloadFiles
+
+
+@dataclass(frozen=True)
+class Prepared:
+    workload: Workload
+    files: WorkloadFiles
+    reference_graph: Blob  # as the user wrote it, so that a harmful opset upgrade shows as a mismatch
+    prebuilt: Prebuilt | None = None  # then `files.graph` is a library, to be measured as it is
+    entry: ModelEntry | None = None  # what gives this workload again
+    labels: Labels | None = None
+    warnings: tuple[RunWarning, ...] = ()  # for each of its runs
+    native: Native | None = None  # for a converted model; it gives the reference, and not `reference_graph`
+    old: bool = False  # the job is submitted --against it
+    device: str | None = None  # the only one that it is for
+    schedule: str = PREBUILT  # of `prebuilt`, which is known for a stored run's
+    source: Source | None = None  # of `files.graph`, unless it is prebuilt
+    original: "Prepared | None" = None  # the float or old model, to which its runs have a fidelity
+    samples: Batches | None = None  # for that fidelity, and for an accuracy
+
+    def is_native_to(self, runtime: str) -> bool:
+        return self.native is not None and self.native.format == RUNTIMES[runtime].format

@@ -1,0 +1,75 @@
+"""int8 in whole jobs: its label, its check, and what it costs."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx.helper import make_node
+from PIL import Image
+
+from orch_worker import probe
+from orch_worker.protocol import WorkerInfo
+from orchestrator.measure.compatibility import may_overflow
+from tests.measure import networks
+from tests.support import QUICK, error_line, orch, orch_json, save_model, submit
+
+BASELINE = ("--devices", "local", "--runtimes", "onnxruntime")
+
+
+def codes(run):
+    return {each["code"] for each in run["warnings"]}
+
+
+def test_a_float_model_is_quantized_checked_and_shown_with_its_speed_up_and_fidelity(model):
+    flags = "--precision", "fp32,int8", "--runtimes", "tvm,onnxruntime", "--devices", "local"
+    shown = orch("submit", networks.classifier("net.onnx"), *flags, *QUICK).stdout
+    runs = sorted(orch_json("history")["runs"], key=lambda run: run["id"])
+    assert [(run["precision"], run["check"]["status"]) for run in runs] == [
+        (precision, "passed") for precision in ("fp32", "fp32", "int8", "int8")
+    ]
+    assert [run["fidelity"] for run in runs[:2]] == [None, None] and shown.count("speed-up") == 2
+    for run in runs[2:]:
+        assert 20 < run["fidelity"]["snr_db"] < 60 and f"SNR {run['fidelity']['snr_db']:.1f} dB" in shown
+        assert "uncalibrated" in codes(run) and "low_fidelity" not in codes(run)
+
+
+def test_a_dataset_gives_each_precisions_accuracy_and_bad_calibration_a_warning(model):
+    """The model's class is an image's brightest colour. One image in seven is in the wrong folder."""
+    nodes = [
+        make_node("Conv", ["x", "w"], ["c"]),
+        make_node("GlobalAveragePool", ["c"], ["p"]),
+        make_node("Flatten", ["p"], ["y"]),
+    ]
+    weights = {"w": np.eye(3, dtype="float32").reshape(3, 3, 1, 1)}
+    path = save_model("colours.onnx", nodes, {"x": ["n", 3, 8, 8]}, {"y": ["n", 3]}, weights)
+    for number, (folder, colour) in enumerate(zip("0011222", "0011220", strict=True)):
+        Path("data", folder).mkdir(parents=True, exist_ok=True)
+        pixel = tuple(250 - number if str(n) == colour else 90 for n in range(3))
+        Image.new("RGB", (9, 9), pixel).save(f"data/{folder}/{number}.png")
+    np.save("faint.npy", np.random.default_rng(0).normal(0, 0.001, (8, 3, 8, 8)))
+    flags = "--precision", "fp32,int8", "--batch", "2", "--dataset", "data", "--calibration", "faint.npy"
+    job = orch_json("submit", path, *BASELINE, *QUICK, *flags, "--detach")["job"]
+    plain, ruined = orch_json("wait", job)["runs"]
+    assert plain["accuracy"] == {"top1": pytest.approx(6 / 7), "samples": 7}
+    assert (ruined["status"], ruined["fidelity"]["samples"]) == ("ok", 7)
+    assert ruined["fidelity"]["snr_db"] < 1 and "low_fidelity" in codes(ruined) - codes(plain)
+
+
+def test_a_quantized_file_is_int8_and_is_held_against_its_float_twin(model):
+    twin = networks.classifier("float.onnx")
+    path = networks.quantized(twin, "int8.onnx", "QOperator", bits=8)
+    result = orch_json("submit", path, "--against", twin, *BASELINE, *QUICK)
+    old, new = result["runs"]
+    assert (old["precision"], new["precision"], new["check"]["status"]) == ("fp32", "int8", "passed")
+    assert [(each["a"], each["b"], each["paired"]) for each in result["comparisons"]] == [(1, 2, True)]
+    assert new["fidelity"]["snr_db"] > 25
+    assert ("overflow" in codes(new)) == may_overflow(WorkerInfo("here", hardware=probe.cpu_facts()))
+
+
+def test_a_dry_run_refuses_a_precision_that_cannot_run_and_all_skips_it(model):
+    path = networks.quantized(networks.classifier("float.onnx"), "int8.onnx", "QDQ")
+    dry = "--devices", "local", "--dry-run"
+    assert "fp16 needs a GPU" in error_line("submit", model, *dry, "--precision", "fp16")
+    assert "cannot run torch in int8" in error_line("submit", path, *dry, "--runtimes", "torch")
+    runtimes = {run["runtime"] for run in submit(path, *dry, "--runtimes", "all")}
+    assert {"tvm", "onnxruntime"} <= runtimes and "torch" not in runtimes

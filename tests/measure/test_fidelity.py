@@ -1,0 +1,32 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from orch_worker import sampling
+from orchestrator.measure.fidelity import Yardstick, fidelity, is_ruined, judged
+from orchestrator.models.inputs.samples import Batches
+from orchestrator.values import Fidelity
+
+SCORES = np.array([[3.0, 4.0], [4.0, 3.0]], "float32")
+
+
+def test_the_worst_output_counts_and_a_batchs_filling_has_no_vote():
+    ours = [[SCORES, SCORES * 1.1], [SCORES[[1, 1]], SCORES * 1.1]]
+    found = fidelity(ours, [[SCORES, SCORES]] * 2, batch=2, samples=3)
+    assert (found.snr_db, found.cosine) == pytest.approx((10 * math.log10(100 / 2), 0.99))
+    assert found.top1_agreement == pytest.approx(2 / 3)
+
+
+def test_equal_outputs_have_a_finite_ratio_and_unlike_ones_have_none():
+    assert fidelity([[SCORES]], [[SCORES]], 2, 2) == Fidelity(150, 1, 1, 2)
+    for unlike in ([SCORES[:1]], [SCORES.astype("int8")], [SCORES, SCORES]):
+        assert fidelity([unlike], [[SCORES]], 2, 2) is None
+
+
+def test_calibration_that_agrees_only_with_itself_is_still_found_out():
+    Path("float").write_bytes(sampling.pack([SCORES]))
+    yardstick = Yardstick(Path("float"), Batches(None, 2), Path("float"))
+    good, clipped = (judged(yardstick, [SCORES * each], [SCORES * 1.01], 2)[0] for each in (0.9, 0.01))
+    assert good.snr_db == pytest.approx(40, abs=0.01) and not is_ruined(good) and is_ruined(clipped)

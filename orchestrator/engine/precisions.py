@@ -18,7 +18,8 @@ from orchestrator.request import Request
 from orchestrator.text import quoted
 from orchestrator.values import RunWarning
 
-_MAX_CALIBRATION, _MAX_DATASET, _SEEDED = 256, 1000, 8
+_MAX_CALIBRATION, _MAX_DATASET = 256, 1000
+_SEEDED, _SEEDED_HELD_OUT = range(1, 9), range(9, 25)
 _HELD_OUT = 4  # one calibration sample in this many
 _MAX_OUTPUT_VALUES = 2**26  # of all the samples that a device runs
 _UNCALIBRATED = RunWarning(
@@ -38,6 +39,9 @@ def at_precisions(base: Prepared, request: Request, cache: Cache) -> list[Prepar
     precisions = request.precisions_of("int8" if source.quantized else "fp32")
     calibrates = "int8" in precisions and not source.quantized and int8.needs_calibration(source)
     calibration, held_out, guessed = _calibration(base, source, request.calibration, calibrates)
+    generated = not (held_out or (base.entry and base.entry.inputs))
+    if calibrates and generated and workload.batch < len(_SEEDED_HELD_OUT):
+        held_out = samples.seeded(source, workload, _SEEDED_HELD_OUT)
     batches = None
     if request.dataset:
         batches, guessed = _dataset(base, source, Path(request.dataset), calibration, cache)

@@ -1,6 +1,5 @@
 """Which runs may be compared, and what comparing them shows. Nothing here reads the database."""
 
-import itertools
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -70,16 +69,20 @@ def round_ratios(a: Run, b: Run) -> list[float]:
 
 
 def across_workloads(runs: Sequence[Run]) -> list[Pair]:
-    """Compare a job's new runs with the old; or else each with the first workload that it was paired with."""
+    """Compare a job's new runs with the old; or else each with the first workload that it was paired with.
+
+    Another precision of its own model comes before other models.
+    """
     timed = list(filter(rankable, runs))
     if any(map(is_old, runs)):
         return [pair(old, run) for run in timed if (old := counterpart(run, runs)) and rankable(old)]
     pairs = []
     for place_in_job, run in enumerate(timed):
-        earlier = (
+        earlier = [
             each for each in timed[:place_in_job] if place(each) == place(run) and round_ratios(each, run)
-        )
-        pairs += [pair(first, run) for first in itertools.islice(earlier, 1)]
+        ]
+        own = [each for each in earlier if each.cell.workload.model == run.cell.workload.model]
+        pairs += [pair(first, run) for first in (own or earlier)[:1]]
     return pairs
 
 

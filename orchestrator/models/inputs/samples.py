@@ -52,8 +52,8 @@ def specs_of_one(source: Source, workload: Workload) -> tuple[TensorSpec, ...]:
     )
 
 
-def seeded(source: Source, workload: Workload, count: int) -> list[Sample]:
-    """Generated samples, none of which is the workload's own."""
+def seeded(source: Source, workload: Workload, numbers: range) -> list[Sample]:
+    """Generated samples. Number 0 would be the workload's own."""
     specs = specs_of_one(source, workload)
     roles = functools.cache(lambda: generate.roles(static.static_skeleton(source, workload.inputs), specs))
 
@@ -61,7 +61,7 @@ def seeded(source: Source, workload: Workload, count: int) -> list[Sample]:
         pairs = enumerate(zip(specs, roles(), strict=True), number * len(specs))
         return [generate.generate(spec, role, place) for place, (spec, role) in pairs]
 
-    return [Sample(f"seeded {number}", functools.partial(values, number)) for number in range(1, count + 1)]
+    return [Sample(f"seeded {number}", functools.partial(values, number)) for number in numbers]
 
 
 def given(

@@ -48,8 +48,9 @@ def job_summary(runs: Sequence[Run], db: Db = None) -> RenderableType:
 
 
 def _trade(pair: Pair) -> dict[str, str]:
-    """For two precisions, the speed-up and what it costs."""
-    if pair.a.cell.workload.precision == pair.b.cell.workload.precision:
+    """For two precisions of a model, the speed-up and what it costs."""
+    a, b = pair.a.cell.workload, pair.b.cell.workload
+    if a.precision == b.precision or not (a.model == b.model or is_old(pair.a)):
         return {"speed-up": "", "cost": ""}
     fidelity = measured(pair.b).fidelity
     return {

@@ -57,6 +57,7 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
                 check_labels(labels, source, workload)
             guessed = image_warnings(inputs, model, source, shapes) if inputs else ()
             warnings = (*source.warnings, *guessed, *label_warnings(entry, source))
+            warnings += models.noise_warnings(source, workload)
             original = models.original_graph(source, cache, workload) or files.graph
             about = resolved(entry, model), labels, warnings, source.native
             base = Prepared(workload, files, original, None, *about, source=source)

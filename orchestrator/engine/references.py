@@ -32,7 +32,7 @@ def name_of(prepared: Prepared) -> str:
 def obtain(prepared: Prepared, cache: Cache, processes: Processes, result_of: Awaiter) -> Reference:
     """The reference outputs, or why there are none. Raises FaultError if the model refuses its inputs."""
     name, maker = name_of(prepared), _maker(prepared)
-    if prepared.source and (operator := models.random_operator(prepared.source)):
+    if prepared.source and (operator := models.random_operator(prepared.source, prepared.workload)):
         return Reference(
             None,
             f"the model's {operator} gives other values in each run",

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from orchestrator.models.source import Source
     from orchestrator.models.workload import (
         graph_of,
+        noise_warnings,
         nudged_graph,
         original_graph,
         output_shapes,
@@ -25,6 +26,7 @@ __all__ = [
     "graph_of",
     "input_names",
     "load_model",
+    "noise_warnings",
     "nudged_graph",
     "original_graph",
     "output_shapes",
@@ -38,6 +40,7 @@ _MODULES = {
     "graph_of": "workload",
     "input_names": "inputs.shapes",
     "load_model": "load",
+    "noise_warnings": "workload",
     "nudged_graph": "workload",
     "original_graph": "workload",
     "output_shapes": "workload",

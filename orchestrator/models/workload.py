@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from orch_worker.host.cache import Cache
 from orchestrator.models import memo
 from orchestrator.models.formats import onnx_file
-from orchestrator.models.graph import graphs, integers, nudge, skeleton, static
+from orchestrator.models.graph import graphs, integers, noise, nudge, skeleton, static
 from orchestrator.models.inputs import generate, images, pixels, read
 from orchestrator.models.inputs.shapes import resolve
 from orchestrator.models.source import Shape, Source
-from orchestrator.values import Blob, Model, TensorSpec, Workload, WorkloadFiles
+from orchestrator.values import Blob, Model, RunWarning, TensorSpec, Workload, WorkloadFiles
 
 OPSET = 13  # TVM imports some older operators with their newer meaning
 _LARGEST_WHOLE = onnx_file.MAX_BYTES  # a larger graph has its weights as external data
@@ -86,8 +86,22 @@ def nudged_graph(source: Source, cache: Cache, workload: Workload) -> Blob:
     return memo.cached_blob(cache, key, ".onnx", write)
 
 
-def random_operator(source: Source) -> str | None:
-    return nudge.random_operator(skeleton.read(source.skeleton))
+def random_operator(source: Source, workload: Workload) -> str | None:
+    """An operator whose noise could not be fixed."""
+    if not noise.random_operator(skeleton.read(source.skeleton)):
+        return None
+    return noise.random_operator(static.static_skeleton(source, workload.inputs))
+
+
+def noise_warnings(source: Source, workload: Workload) -> tuple[RunWarning, ...]:
+    operator = noise.random_operator(skeleton.read(source.skeleton))
+    if not operator or random_operator(source, workload):
+        return ()
+    message = (
+        f"the model's {operator} became a constant, so that every runtime computes the same; "
+        "add the time to draw its noise yourself"
+    )
+    return (RunWarning("fixed_noise", message),)
 
 
 def output_steps(source: Source) -> list[float]:

@@ -28,7 +28,7 @@ def test_a_tolerance_replaces_every_other_bound_and_is_recorded(model):
     assert "under 1" in error_line("submit", model, "--tolerance", "nan")
 
 
-def test_refused_inputs_get_a_time_only_under_no_check_and_a_random_model_is_unchecked(model):
+def test_refused_inputs_get_a_time_only_under_no_check(model):
     nodes = [
         make_node("Mul", ["x", "far"], ["wide"]),
         make_node("Cast", ["wide"], ["rows"], to=7),
@@ -40,9 +40,14 @@ def test_refused_inputs_get_a_time_only_under_no_check_and_a_random_model_is_unc
     assert (run["error_code"], run["latency_ms"]) == ("inputs", None) and "out of data bounds" in run["error"]
     assert submit(refusing, "--no-check")[0]["check"]["reason"] == "--no-check was given"
 
-    nodes = [make_node("RandomNormalLike", ["x"], ["noise"]), make_node("Add", ["x", "noise"], ["y"])]
-    (run,) = submit(
-        save_model("vae.onnx", nodes, {"x": [1, 50]}, {"y": [1, 50]}), "--runtimes", "onnxruntime"
-    )
-    assert (run["status"], run["check"]["status"]) == ("ok", "skipped")
-    assert "RandomNormalLike" in run["check"]["reason"]
+
+def test_a_random_model_is_checked_with_its_noise_fixed_or_else_timed_unchecked(model):
+    def noisy(operator):
+        nodes = [make_node("Sigmoid", ["x"], ["p"]), make_node(operator, ["p"], ["noise"])]
+        nodes += [make_node("Add", ["x", "noise"], ["y"])]
+        return save_model(f"{operator}.onnx", nodes, {"x": [1, 50]}, {"y": [1, 50]})
+
+    fixed, free = submit(noisy("RandomNormalLike"), noisy("Bernoulli"), "--runtimes", "onnxruntime")
+    assert (fixed["check"]["status"], fixed["warnings"][0]["code"]) == ("passed", "fixed_noise")
+    assert (free["status"], free["check"]["status"]) == ("ok", "skipped")
+    assert "Bernoulli" in free["check"]["reason"]

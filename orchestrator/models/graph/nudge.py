@@ -18,18 +18,6 @@ _STEPS = 0.05  # which rounds one quantized value in forty the other way
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
 _BOUNDED = ("Sigmoid", "Tanh", "Erf")
 _INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul")
-_RANDOM = (
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-    "Multinomial",
-    "Bernoulli",
-)
-
-
-def random_operator(model: ModelProto) -> str | None:
-    return next((node.op_type for node in graphs.all_nodes(model.graph) if node.op_type in _RANDOM), None)
 
 
 def nudge(model: ModelProto, inputs: int) -> None:

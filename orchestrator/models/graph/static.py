@@ -7,7 +7,7 @@ import onnx
 from onnx import ModelProto
 
 from orchestrator.errors import InputError
-from orchestrator.models.graph import graphs, skeleton
+from orchestrator.models.graph import graphs, noise, skeleton
 from orchestrator.models.graph.rebatch import FixedBatchError, rebatch
 from orchestrator.models.source import Source
 from orchestrator.text import listed, one_line, quoted, shape_text
@@ -17,7 +17,7 @@ MAX_TENSOR_VALUES = 2**34
 
 
 def static_skeleton(source: Source, specs: Sequence[TensorSpec], opset: int = 1) -> ModelProto:
-    """The source's graph with these inputs and fresh output shapes, at `opset` or later.
+    """The source's graph with these inputs, fresh output shapes and fixed noise, at `opset` or later.
 
     A graph that ONNX cannot convert keeps its opset: baselines still run it, and TVM's outputs are checked.
     """
@@ -38,6 +38,7 @@ def static_skeleton(source: Source, specs: Sequence[TensorSpec], opset: int = 1)
             "use the --batch and --shape that it was exported with, or export it again"
         )
     model = graphs.converted(model, opset)
+    noise.fix(model, inferred)
     _forget_shapes(model)
     for output in model.graph.output:
         shape = inferred.get(output.name, (None,) * ranks.get(output.name, 0) or None)

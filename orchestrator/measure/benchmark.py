@@ -151,7 +151,8 @@ def _evaluate(link: Link, remote: Remote, state: RunState, samples: Batches) -> 
                 raise FaultError("version", f"{remote.info.id} is too old for samples; run: orch workers up")
             state.uploaded_bytes += upload(link, remote, ready.run, file)
         request = dataclasses.replace(_request(state), feed=file.sha256, evaluate=True)
-        link.tell(Step(ready.run, "samples", str(samples.samples), request.timeout_s, remote.fresh_processes))
+        detail = f"{samples.samples} samples"
+        link.tell(Step(ready.run, "score", detail, request.timeout_s, remote.fresh_processes))
         state.sampled = remote.round(ready, request)[1] or ()
 
 

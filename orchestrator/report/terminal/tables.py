@@ -109,6 +109,9 @@ def pair_summary(pair: Pair) -> RenderableType:
         Grid(rows, right=_NUMBERS, optional=("peak MB", "items/s", "check", "kernels")),
         Line(),
     ]
+    parts += [
+        Line(f"Run {run.id}: {', '.join(its.values())}.") for run in (a, b) if (its := labels.quality(run))
+    ]
     parts += [*map(Line, labels.allowed((a, b))), *cautions([pair])]
     verdict = f"Run {b.id} {_VERDICTS[pair.comparison.verdict]} run {a.id}"
     parts.append(Line(f"{verdict}: {text.ratio(pair.comparison)} its latency.", bold=True))

@@ -12,6 +12,7 @@ import onnx.inliner
 from orch_worker.weights import has_external_data, read_graph
 from orchestrator.compiler.errors import explained
 from orchestrator.compiler.graph import patterns
+from orchestrator.compiler.graph.integers import rewrite_quantized
 from orchestrator.compiler.graph.ir import Graph
 from orchestrator.compiler.graph.load import load
 from orchestrator.compiler.graph.plan import Plan, plan
@@ -46,7 +47,7 @@ def build(
     It holds its weights, except those that our rules hand to `weights`.
     `graph` is ONNX of opset 13 or later, with static input shapes. The library's `main`
     takes the graph's inputs in order, and returns its output, or a tuple if there are several.
-    They keep their types under fp16, which only CUDA targets have.
+    They keep their types under fp16, which only CUDA targets have. A quantized graph runs as integers.
     Whatever in `tuning` does not fit the model is ignored.
     Raises BuildError, or OSError when the disk is full.
     """
@@ -110,6 +111,7 @@ def planned(model: onnx.ModelProto, backend: Backend, machine: Any = None) -> tu
     """With no `machine`, the passes are those that suit most of the backend's machines."""
     graph = load(model)
     del model  # so that its copy of the weights is freed
+    rewrite_quantized(graph, lambda *product: backend.integers(machine, *product) if machine else ())
     for run in (*_PASSES, *backend.passes(machine)):
         run(graph)
     return graph, plan(graph, backend.image_order)

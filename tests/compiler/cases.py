@@ -14,7 +14,7 @@ from orchestrator.compiler.build import build
 from orchestrator.compiler.target.targets import from_config
 
 
-def _can_run(*flags):
+def can_run(*flags):
     info = Path("/proc/cpuinfo")
     present = set(info.read_text().split()) if info.exists() else set()
     return pytest.mark.skipif(not present.issuperset(flags), reason=f"this CPU lacks {flags[0]}")
@@ -22,8 +22,8 @@ def _can_run(*flags):
 
 # On x86-64, bare llvm has NEON's width. On ARM it is NEON.
 TARGETS = [
-    pytest.param("llvm -mcpu=x86-64-v4", id="avx512", marks=_can_run("avx512f", "avx512vl", "avx512bw")),
-    pytest.param("llvm -mcpu=x86-64-v3", id="avx2", marks=_can_run("avx2", "fma", "bmi2")),
+    pytest.param("llvm -mcpu=x86-64-v4", id="avx512", marks=can_run("avx512f", "avx512vl", "avx512bw")),
+    pytest.param("llvm -mcpu=x86-64-v3", id="avx2", marks=can_run("avx2", "fma", "bmi2")),
     pytest.param("llvm", id=f"plain-{platform.machine()}"),
 ]
 

@@ -14,15 +14,24 @@ def fuse(graph: Graph) -> list[list[Node]]:
     readers = graph.readers()
     taken: set[int] = set()
     groups = []
-    for position, node in enumerate(graph.nodes):
+    # A dequantization with one reader waits for it, and joins its kernel, which then reads the integers.
+    joining = {
+        node.output: position
+        for position, node in enumerate(graph.nodes)
+        if node.op == Elementwise("dequantize") and len(readers[node.output]) == 1
+    }
+    turns = {position: max(position, readers[name][0] - 0.5) for name, position in joining.items()}
+    for position in sorted(range(len(graph.nodes)), key=lambda position: turns.get(position, position)):
         if position not in taken:
-            leads = isinstance(node.op, Core | Elementwise)
-            groups.append(_grow(graph, readers, taken, position) if leads else [position])
+            leads = isinstance(graph.nodes[position].op, Core | Elementwise)
+            groups.append(_grow(graph, readers, taken, position, joining) if leads else [position])
             taken.update(groups[-1])
     return [[graph.nodes[position] for position in group] for group in sorted(groups, key=max)]
 
 
-def _grow(graph: Graph, readers: dict[str, list[int]], taken: set[int], first: int) -> list[int]:
+def _grow(
+    graph: Graph, readers: dict[str, list[int]], taken: set[int], first: int, joining: dict[str, int]
+) -> list[int]:
     shape = graph.shapes[graph.nodes[first].output]
     group, best = [first], [first]
     waiting = set(readers[graph.nodes[first].output])
@@ -33,7 +42,8 @@ def _grow(graph: Graph, readers: dict[str, list[int]], taken: set[int], first: i
             break
         if graph.shapes[node.output] != shape:
             break
-        group.append(position)
+        given = (joining[name] for name in dict.fromkeys(node.inputs) if name in joining)
+        group += [*(each for each in given if each not in taken and each not in group), position]
         waiting.remove(position)
         if not waiting:
             best = list(group)

@@ -13,6 +13,7 @@ from orchestrator.compiler.graph.access import Shape
 from orchestrator.compiler.graph.specs import Core
 
 Array = NDArray[Any]
+BYTES = ("int8", "uint8")
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,14 @@ class Node:
         return self.outputs[0]
 
 
+@dataclass(frozen=True)
+class QuantizedWeights:
+    """The constant `steps * scale`. The zero point has been taken off."""
+
+    steps: Array
+    scale: Array
+
+
 @dataclass
 class Graph:
     """Nodes in an order that can run. A tensor whose shape depends on data has no entry in `shapes`."""
@@ -74,6 +83,7 @@ class Graph:
     constants: dict[str, Array] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     dtypes: dict[str, str] = field(default_factory=dict)
+    quantized: dict[str, QuantizedWeights] = field(default_factory=dict)  # of the constants made so
 
     def declare(self, shape: Iterable[int], dtype: str = "float32", name: str | None = None) -> str:
         name = name or f"\0{len(self.shapes)}"  # no exporter writes such a name

@@ -119,7 +119,7 @@ def _pad_image(e: Editor, node: Node) -> None:
     window, weights = conv.window, e.graph.constants[node.inputs[1]]
     if conv.transposed or conv.groups > 1 or channels > _CHANNELS or len(weights) % 4:
         return
-    if window.stride[1] % 2 or window.dilation[1] > 1:
+    if window.stride[1] % 2 or window.dilation[1] > 1 or e.graph.dtypes[node.inputs[0]] != "float32":
         return
     height, width = map(sum, zip(window.before, sizes, window.after, strict=True))
     image = e.emit(

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from orch_worker import weights
+from orchestrator.compiler.graph import qdq
 from orchestrator.compiler.graph.ir import Array, Foreign, Graph, Node
 from orchestrator.errors import BuildError
 
@@ -35,6 +36,8 @@ def load(model: onnx.ModelProto) -> Graph:
             pairs = zip(branch.output, proto.output, strict=True)
             results = [helper.make_node("Identity", [inner.name], [outer]) for inner, outer in pairs]
             pending.extendleft(reversed([*_enter(graph, branch), *results]))
+        elif proto.op_type in qdq.OPERATORS and (nodes := qdq.expand(graph, proto, attributes(proto))):
+            pending.extendleft(reversed(nodes))
         elif (values := _evaluate(graph, proto)) is not None:
             for name, array in zip(filter(None, proto.output), values, strict=True):
                 graph.constant(array, name)
@@ -89,6 +92,8 @@ def _evaluate(graph: Graph, proto: onnx.NodeProto) -> list[Array] | None:
         return [numpy_helper.to_array(proto.attribute[0].t)]
     if op == "Identity":
         return [graph.constants[names[0]]]
+    if op == "DequantizeLinear" and (real := qdq.evaluate(graph, proto, attributes(proto))) is not None:
+        return [real]
 
     from onnx.reference import ReferenceEvaluator  # slow to import, and many graphs never need it
 

@@ -37,7 +37,7 @@ def fold_conv_scales(graph: Graph) -> None:
     """Move per-channel factors after a convolution, as from batch normalization, into its weights."""
     readers = graph.readers()
     for position, conv in enumerate(graph.nodes):
-        if not isinstance(conv.op, Conv):
+        if not isinstance(conv.op, Conv) or graph.dtypes[conv.inputs[0]] != "float32":
             continue
         filters = graph.shapes[conv.output][1]
         scale, shift = np.ones((filters, 1, 1), np.float32), np.zeros((filters, 1, 1), np.float32)

@@ -154,6 +154,8 @@ class _Planner:
         shape = view.access.shape
         if isinstance(core, Map):
             return View(view.buffer, view.access.broadcast(out))
+        if isinstance(core, Conv | MatMul) and "int" in view.access.dtype:  # it is read in words
+            return self._arrange(view, self.image_order if isinstance(core, Conv) else range(len(shape)))
         if isinstance(core, MatMul):
             return View(view.buffer, view.access.broadcast(out[:-2] + shape[-2:]))
         slides = isinstance(core, Pool) or (isinstance(core, Conv) and shape[1] >= _FEW_CHANNELS)

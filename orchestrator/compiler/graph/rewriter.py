@@ -45,14 +45,14 @@ class Rewriter:
     def axis(self, default: int) -> int:
         return int(self.attrs.get("axis", default)) % len(self.shape(self.x))
 
-    def emit(self, op: Op, inputs: Iterable[str], shape: Iterable[int]) -> str:
-        name = self.graph.declare(shape, self.graph.dtypes[self.node.output])
+    def emit(self, op: Op, inputs: Iterable[str], shape: Iterable[int], dtype: str | None = None) -> str:
+        name = self.graph.declare(shape, dtype or self.graph.dtypes[self.node.output])
         self.nodes.append(Node(op, tuple(inputs), (name,), self.node.sources))
         return name
 
-    def apply(self, function: str, *args: str | float) -> str:
+    def apply(self, function: str, *args: str | float, dtype: str | None = None) -> str:
         names = [a if isinstance(a, str) else self.graph.constant(np.array(a, np.float32)) for a in args]
-        return self.emit(Elementwise(function), names, np.broadcast_shapes(*map(self.shape, names)))
+        return self.emit(Elementwise(function), names, np.broadcast_shapes(*map(self.shape, names)), dtype)
 
     def reshape(self, name: str, shape: Iterable[int]) -> str:
         shape = tuple(shape)
@@ -60,7 +60,7 @@ class Rewriter:
             return name
         if name in self.graph.constants:
             return self.graph.constant(self.graph.constants[name].reshape(shape))
-        return self.emit(Reshape(), [name], shape)
+        return self.emit(Reshape(), [name], shape, self.graph.dtypes[name])
 
     def transpose(self, name: str, axes: Shape) -> str:
         if name in self.graph.constants:

@@ -8,9 +8,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from orchestrator.compiler.graph.access import Access, Shape
 
 Pair = tuple[int, int]
+NARROW_SUM = 2**25
+WORD = 4  # bytes of each side that one step of an integer product takes
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Conv:
     window: Window
     groups: int
     transposed: bool = False  # then never dilated
+    narrow: bool = False  # of integers, and no input can take a sum past NARROW_SUM
 
 
 @dataclass(frozen=True)
@@ -151,6 +156,23 @@ class Spec:
     @property
     def accesses(self) -> tuple[Access, ...]:
         return (*self.inputs, *self.operands, self.out)
+
+    @property
+    def integer(self) -> bool:
+        """Whether it multiplies quantized values. Its sums are exact, and reach the formula as floats."""
+        return isinstance(self.core, Conv | MatMul) and "int" in self.inputs[0].dtype
+
+    @property
+    def per_word(self) -> int:
+        """The inputs that one step of a product takes."""
+        return WORD // np.dtype(self.inputs[0].dtype).itemsize if self.integer else 1
+
+    @property
+    def is_tileable_conv(self) -> bool:
+        """Whether it is a convolution that can be a matrix product: each group's channels are whole words."""
+        return (
+            isinstance(self.core, Conv) and self.inputs[0].shape[1] // self.core.groups % self.per_word == 0
+        )
 
     def with_accesses(self, accesses: Sequence[Access]) -> "Spec":
         count = len(self.inputs)

@@ -77,6 +77,7 @@ def merge_products(graph: Graph) -> None:
     for node in graph.nodes:
         if (
             isinstance(node.op, MatMul)
+            and graph.dtypes[node.inputs[0]] == "float32"
             and node.inputs[1] in graph.constants
             and len(e.shapes[node.inputs[1]]) == 2
         ):

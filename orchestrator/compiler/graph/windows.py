@@ -16,15 +16,15 @@ _REPEATING = (
 
 def conv(r: Rewriter) -> str:
     weights = r.known(1)
-    core = Conv(_window(r, weights.shape[2:]), r.attrs.get("group", 1))
-    return _slide(r, core, r.graph.constant(weights.reshape(_image(weights.shape))))
+    core = Conv(window_of(r, weights.shape[2:]), r.attrs.get("group", 1))
+    return _slide(r, core, r.graph.constant(weights.reshape(image_of(weights.shape))))
 
 
 def conv_transpose(r: Rewriter) -> str:
     weights, groups = r.known(1), r.attrs.get("group", 1)
-    window = _window(r, weights.shape[2:])
+    window = window_of(r, weights.shape[2:])
     require(r.out_shape[-1] >= window.stride[1])
-    channels, filters, height, width = _image(weights.shape)
+    channels, filters, height, width = image_of(weights.shape)
     grouped = weights.reshape(groups, channels // groups, filters, height, width).swapaxes(1, 2)
     dy, dx = window.dilation
     size = ((height - 1) * dy + 1, (width - 1) * dx + 1)
@@ -36,7 +36,7 @@ def conv_transpose(r: Rewriter) -> str:
 
 def pool(r: Rewriter) -> str:
     mean = "padded_mean" if r.attrs.get("count_include_pad") else "mean"
-    return _slide(r, Pool("max" if r.op_type == "MaxPool" else mean, _window(r, r.attrs["kernel_shape"])))
+    return _slide(r, Pool("max" if r.op_type == "MaxPool" else mean, window_of(r, r.attrs["kernel_shape"])))
 
 
 def resize(r: Rewriter) -> str:
@@ -54,17 +54,17 @@ def resize(r: Rewriter) -> str:
 
 
 def _slide(r: Rewriter, core: Core, *weights: str) -> str:
-    result = r.emit(core, [r.reshape(r.x, _image(r.shape(r.x))), *weights], _image(r.out_shape))
+    result = r.emit(core, [r.reshape(r.x, image_of(r.shape(r.x))), *weights], image_of(r.out_shape))
     if bias := r.optional(2):
         result = r.apply("add", result, r.per_channel(bias, 4))
     return r.reshape(result, r.out_shape)
 
 
-def _image(shape: Shape) -> Shape:
+def image_of(shape: Shape) -> Shape:
     return shape if len(shape) == 4 else (*shape[:2], 1, shape[2])
 
 
-def _window(r: Rewriter, size: Shape) -> Window:
+def window_of(r: Rewriter, size: Shape) -> Window:
     rank, mode = len(size), r.attrs.get("auto_pad", "NOTSET")
     require(rank in (1, 2))
     stride, dilation = r.attrs.get("strides", [1] * rank), r.attrs.get("dilations", [1] * rank)

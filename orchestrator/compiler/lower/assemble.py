@@ -23,6 +23,7 @@ from orchestrator.compiler.schedules.backend import Backend, Rule
 from orchestrator.compiler.schedules.candidates import resolved
 from orchestrator.values import Kernel, Origin
 
+INTEGER = "int8_"
 _END_OF_STEP = "end_of_step_"  # names a variable, which survives legalization, where a step's calls end
 
 
@@ -110,7 +111,9 @@ class _Main:
             rule, params = tuned or self.backend.select(spec, self.machine)
             # The builder merges equal functions. Marked, each spec has its own kernel under any schedule.
             function = rule.emit(spec, params).with_attr("orch.key", key)
-            symbol = self.builder.add_func(function, f"{rule.name}_{len(self.functions)}")
+            symbol = self.builder.add_func(
+                function, f"{INTEGER * spec.integer}{rule.name}_{len(self.functions)}"
+            )
             self.functions[spec] = symbol, rule, params
             name = str(symbol.name_hint)
             origin: Origin = "tuned" if tuned else "ruled"
@@ -124,7 +127,7 @@ class _Main:
         if step.weights:
             assert rule.pack
             packed = rule.pack(spec, params, self.graph.constants[step.weights])
-            args.insert(len(spec.inputs), self.weights.value(packed.reshape(-1)))
+            args.insert(len(spec.inputs), self.weights.value(packed.reshape(-1), opaque=True))
         call = relax.call_tir(symbol, args, relax.TensorType((spec.out.size,), spec.out.dtype))
         self.values[step.out] = self.builder.emit(call)
 

@@ -7,6 +7,7 @@ import onnx
 from onnx import helper
 from tvm.relax.frontend.onnx import onnx_frontend
 
+from orchestrator.compiler.graph import qdq
 from orchestrator.compiler.graph.load import STANDARD_DOMAINS, subgraphs
 from orchestrator.errors import BuildError
 
@@ -43,6 +44,8 @@ def convert_node(
 
 def _unsupported(graph: onnx.GraphProto, known: set[str]) -> Iterator[str]:
     for node in graph.node:
+        if (node.domain, node.op_type) in qdq.FORMS:
+            continue
         if node.domain in STANDARD_DOMAINS:
             if node.op_type not in known:
                 yield node.op_type

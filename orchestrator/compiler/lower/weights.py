@@ -22,9 +22,10 @@ class Weights:
         self._folder = folder
         self.parameters: dict[Blob, Any] = {}
 
-    def value(self, array: Array) -> Any:
+    def value(self, array: Array, opaque: bool = False) -> Any:
+        """Integers stay inside, since TVM's converter may look into them, unless they are `opaque` to it."""
         array = np.asarray(array, order="C")
-        if self._folder is None or array.nbytes < _SMALLEST_APART or array.dtype.kind != "f":
+        if self._folder is None or array.nbytes < _SMALLEST_APART or not (opaque or array.dtype.kind == "f"):
             return relax.const(tvm.runtime.tensor(array))  # given an array, TVM narrows 64-bit types to 32
         np.save(draft := self._folder / "weights.npy", array)  # its header keeps the values aligned
         found = Blob.of(draft)

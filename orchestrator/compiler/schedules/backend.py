@@ -1,16 +1,24 @@
 """What a backend supplies: a layout, rules for kernels, and a schedule for TVM's own kernels."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from orchestrator.compiler.graph.access import Shape
 from orchestrator.compiler.graph.ir import Array, Graph
 from orchestrator.compiler.graph.plan import Plan
-from orchestrator.compiler.graph.specs import Spec
+from orchestrator.compiler.graph.specs import WORD, Spec
 from orchestrator.values import Origin
 
 PrimFunc = Any  # TVM has no type annotations to check against
+
+
+def in_words(matrices: Array, per_word: int) -> Array:
+    """Integer weights of (..., depth, columns), with each `per_word` along the depth joined into an int32."""
+    columns = np.ascontiguousarray(matrices.swapaxes(-1, -2), f"<i{WORD // per_word}")
+    return columns.view("<i4").swapaxes(-1, -2)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,8 @@ class Backend:
     schedule_generic: Callable[[PrimFunc], tuple[PrimFunc, Origin]]
     tir_pipeline: str  # the name under which TVM knows the passes that lower these kernels
     finalize: Callable[[Any, Any], Any]  # (Relax module, TVM target) → the module with its memory planned
+    # (machine, integer weights, stride) → the types of activation that their product takes, the best first
+    integers: Callable[[Any, Array, int], Sequence[str]]
     adapt: Callable[[Plan, Any], Plan] = lambda plan, machine: plan  # may change how tensors are stored
     # machine → graph passes that make primitives which only this backend has rules for
     passes: Callable[[Any], Iterable[Callable[[Graph], None]]] = lambda machine: ()

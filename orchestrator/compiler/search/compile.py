@@ -47,6 +47,8 @@ def pack_all(
     assert spec and subject.weights
     depth = max(1, spec.flops // (2 * math.prod(spec.out.shape)))
     weights = np.random.default_rng(0).standard_normal(subject.weights, np.float32) / np.float32(depth**0.5)
+    if spec.integer:
+        weights = np.random.default_rng(0).integers(-64, 65, subject.weights).astype(np.float32)
     for choice in choices:
         rule, params = _rule(setup, subject, choice)
         assert rule.pack

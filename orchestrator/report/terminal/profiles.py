@@ -12,6 +12,7 @@ from orchestrator.values import Comparison, Profile, sum_ms, whole_ms
 
 _MAX_OPERATORS = 40  # characters
 _SHORT = {"BatchNormalization": "BN", "LayerNormalization": "LayerNorm"}
+_SHORT |= {"QuantizeLinear": "Q", "DequantizeLinear": "DQ"}
 
 
 def label(profile: Profile) -> str:

@@ -17,7 +17,7 @@
 struct alignas(8) uint2 { unsigned word[2]; };
 struct alignas(16) uint4 { unsigned word[4]; };
 static struct { unsigned x; } threadIdx, blockIdx;
-alignas(128) char shared[48 * 1024];
+alignas(128) char shared[64 * 1024];
 template <class T> T min(T a, T b) { return a < b ? a : b; }
 template <class T> T max(T a, T b) { return a > b ? a : b; }
 
@@ -52,6 +52,20 @@ static bool __syncthreads_or(bool mine) {
   mine = any;
   __syncthreads();
   return mine;
+}
+
+template <bool SIGNED> void dp4a(int& sum, int a, int b) {
+  for (int i = 0; i < 32; i += 8) sum += (SIGNED ? (signed char)(a >> i) : a >> i & 255) * (signed char)(b >> i);
+}
+
+// Thread 4 * i + k of a warp has word k of row i and of column i, and the sums (i, 2 * k) and (i, 2 * k + 1).
+template <bool SIGNED> void mma_8(int* sums, int a, int b) {
+  static int left[1024], right[1024];
+  left[threadIdx.x] = a, right[threadIdx.x] = b;
+  __syncthreads();
+  const unsigned row = threadIdx.x / 4 * 4, column = threadIdx.x / 32 * 32 + threadIdx.x % 4 * 8;
+  for (int i = 0; i < 8; i++) dp4a<SIGNED>(sums[i / 4], left[row + i % 4], right[column + i]);
+  __syncthreads();
 }
 
 static void thread_main() {

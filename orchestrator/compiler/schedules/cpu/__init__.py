@@ -23,4 +23,5 @@ BACKEND = Backend(
     schedule_generic=generic.schedule,
     tir_pipeline=lowering.PIPELINE,
     finalize=lowering.finalize,
+    integers=Machine.integers,
 )

@@ -45,9 +45,22 @@ def lanes_of(value: Expr) -> int:
     return int(value.ty.dtype.lanes)
 
 
-def splat(value: Expr, lanes: int) -> Expr:
-    value = tirx.const(float(value), "float32") if isinstance(value, int | float) else value
+def type_of(value: Expr) -> str:
+    """That of one lane."""
+    return str(value.ty.dtype).partition("x")[0]
+
+
+def splat(value: Expr, lanes: int, dtype: str = "float32") -> Expr:
+    """`dtype` is for a Python number."""
+    if isinstance(value, int | float):
+        value = tirx.const(float(value) if dtype == "float32" else int(value), dtype)
     return value if lanes_of(value) == lanes else tirx.Broadcast(value, lanes)
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    lanes = lanes_of(value)
+    wanted = dtype if lanes == 1 else f"{dtype}x{lanes}"
+    return value if str(value.ty.dtype) == wanted else tirx.Cast(wanted, value)
 
 
 def fma(a: Expr, b: Expr, c: Expr) -> Expr:
@@ -94,15 +107,15 @@ class Code:
         call = tirx.call_intrin("void", "tirx.prefetch", tirx.address_of(load(buffer, at)), 0, 2, 1)
         self._blocks[-1].append(tirx.Evaluate(call))
 
-    def scratch(self, size: int) -> Buffer:
+    def scratch(self, size: int, dtype: str = "float32") -> Buffer:
         """Memory from the calling thread's pool, until the enclosing block ends."""
-        buffer = flat_buffer("scratch", size)
+        buffer = flat_buffer("scratch", size, dtype)
         self._blocks[-1].append(tirx.AllocBuffer(buffer))
         return buffer
 
-    def local(self, size: int) -> Buffer:
+    def local(self, size: int, dtype: str = "float32") -> Buffer:
         """Memory on the stack. LLVM keeps it in registers if every index is a constant."""
-        buffer = flat_buffer("local", size)
+        buffer = flat_buffer("local", size, dtype)
         self._blocks[-1].append(tirx.AllocBuffer(buffer, annotations={"disable_lower_builtin": index(1)}))
         return buffer
 
@@ -173,7 +186,7 @@ class Variable:
 
     def __init__(self, code: Code, initial: Expr) -> None:
         self._code, self._lanes = code, lanes_of(initial)
-        self._buffer = code.local(self._lanes)
+        self._buffer = code.local(self._lanes, type_of(initial))
         self._value = load(self._buffer, 0, self._lanes)
         self.set(initial)
 

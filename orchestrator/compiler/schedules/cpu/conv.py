@@ -50,14 +50,16 @@ def _phases(conv: Conv) -> int:
 
 
 def choose(spec: Spec, machine: Machine) -> Tiling | None:
-    if not isinstance(conv := spec.core, Conv):
+    if not (isinstance(conv := spec.core, Conv) and spec.is_tileable_conv):
         return None
+    machine = machine.multiplying(spec.inputs[0].dtype)
     return _tiling(spec, conv, tiles.choose_tile(*_extents(spec, conv), machine), machine)[0]
 
 
 def space(spec: Spec, machine: Machine) -> list[Tiling]:
-    if not isinstance(conv := spec.core, Conv):
+    if not (isinstance(conv := spec.core, Conv) and spec.is_tileable_conv):
         return []
+    machine = machine.multiplying(spec.inputs[0].dtype)
     promising = tiles.promising_tiles(*_extents(spec, conv), machine)
     return tiles.variations([_tiling(spec, conv, tile, machine) for tile in promising])
 
@@ -78,22 +80,24 @@ def _row_tiles(spec: Spec, conv: Conv, tile: Tile) -> int:
 def _tiling(spec: Spec, conv: Conv, tile: Tile, machine: Machine) -> tuple[Tiling, int]:
     image, row_tiles = spec.inputs[0].shape, _row_tiles(spec, conv, tile)
     weights = spec.out.shape[1] // conv.groups * math.prod(conv.window.size) * image[1] // conv.groups
-    return tiles.choose_tiling(tile, row_tiles, math.prod(image) // conv.groups, weights, machine), row_tiles
+    left, weights = math.prod(image) // conv.groups // spec.per_word, weights // spec.per_word
+    return tiles.choose_tiling(tile, row_tiles, left, weights, machine), row_tiles
 
 
 def pack(spec: Spec, tiling: Tiling, weights: Array) -> Array:
     assert isinstance(spec.core, Conv)
     groups = spec.core.groups
     by_tap = weights.transpose(0, 2, 3, 1).reshape(groups, len(weights) // groups, -1)
-    return tiles.pack_panels(by_tap.swapaxes(1, 2), tiling.tile)
+    return tiles.pack_panels(by_tap.swapaxes(1, 2), tiling.tile, spec.per_word)
 
 
 def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
     conv, tile = spec.core, tiling.tile
     assert isinstance(conv, Conv)
     filters, channels = spec.out.shape[1] // conv.groups, spec.inputs[0].shape[1] // conv.groups
-    depth, panels = math.prod(conv.window.size) * channels, tile.panels(filters)
-    code = KernelCode(spec, conv.groups * panels * depth * tile.width)
+    words = channels // spec.per_word
+    depth, panels = math.prod(conv.window.size) * words, tile.panels(filters)
+    code = KernelCode(spec, conv.groups * panels * depth * tile.width, spec.integer)
     source, image = _padded(code, conv)
 
     row_tiles, parallel = _row_tiles(spec, conv, tile), spec.out.size * depth >= 16 * SERIAL_BELOW
@@ -107,17 +111,17 @@ def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
             for column in tile.lines(panel, filters):
                 code.expect([n, group * filters + column, y, x], axis=1)
         sums = tiles.Sums(code, tile)
-        with code.loop(down.count) as i, code.loop(across.count) as j, code.loop(channels) as c:
+        with code.loop(down.count) as i, code.loop(across.count) as j, code.loop(words) as c:
             tap = (
                 (down.weight + i * down.weight_step) * conv.window.size[1]
                 + across.weight
                 + j * across.weight_step
             )
-            k = code.let(tap * channels + c)
+            k = code.let(tap * words + c)
             if tiling.prefetch:
                 sums.prefetch(code.weights, number, depth, k, turn, tiling.block)
             corner = down.source + i * down.source_step, across.source + j * across.source_step
-            at = image.at([first, group * channels + c, *corner])
+            at = image.at([first, group * channels + c * spec.per_word, *corner])
             sums.step_packed(source, at, offsets, code.weights, number * depth + k)
         for value, row, column in sums.results(panel, filters):
             n, y, x = pixel(row)
@@ -174,13 +178,13 @@ def _padded(code: KernelCode, conv: Conv) -> tuple[Buffer, Access]:
     order = (0, 2, 3, 1) if source.strides[1] == 1 else (0, 2, 1, 3)  # copy along the input's own runs
     whole = Access.dense((batch, channels, top + height + bottom, left + width + right), order)
     image = Access(whole.size, whole.shape, whole.strides, whole.at([0, 0, top, left]))
-    padded = code.scratch(whole.size)
+    padded = code.scratch(whole.size, source.dtype)
     with code.grid(batch, whole.shape[2], parallel=whole.size >= SERIAL_BELOW) as (n, row):
         for start, lanes in code.strips(channels * whole.shape[3], _COPY_LANES):
-            code.store(padded, whole.at([n, 0, row, 0]) + start, splat(0.0, lanes))
+            code.store(padded, whole.at([n, 0, row, 0]) + start, splat(0, lanes, source.dtype))
         y = index(row - top)
         with code.when((y >= 0) & (y < height)), code.loop(source.shape[order[2]]) as outer:
             for start, lanes in code.strips(source.shape[order[3]], _COPY_LANES):
                 at = [n, start, y, outer] if order[3] == 1 else [n, outer, y, start]
-                code.store(padded, image.at(at), code.read(at, order[3], lanes))
+                code.store(padded, image.at(at), code.stored(at, order[3], lanes))
     return padded, image

@@ -74,9 +74,15 @@ def _tanh(code: Code, x: Expr) -> Expr:
     return _near_zero(code, x, (1, -1 / 3, 2 / 15), (_like(x, 1) - decay) / (_like(x, 1) + decay))
 
 
+def _quantize(_: Code, x: Expr, factor: Expr, zero: Expr, low: Expr, high: Expr) -> Expr:
+    rounded = tirx.call_llvm_pure_intrin(x.ty, "llvm.nearbyint", x * factor)
+    return tirx.Min(tirx.Max(rounded + zero, low), high)
+
+
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "abs": lambda _, x: _abs(x),
     "add": lambda _, a, b: a + b,
+    "dequantize": lambda _, x, zero, scale: (x - zero) * scale,
     "div": lambda _, a, b: tirx.Div(a, b),
     "erf": _erf,
     "exp": exp,
@@ -86,6 +92,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "min": lambda _, a, b: minimum(a, b),
     "mul": lambda _, a, b: a * b,
     "neg": lambda _, x: x * _like(x, -1),
+    "quantize": _quantize,
     "sigmoid": lambda code, x: _like(x, 1) / (_like(x, 1) + exp(code, x * _like(x, -1))),
     "sqrt": lambda _, x: tirx.sqrt(x),
     "sub": lambda _, a, b: a - b,

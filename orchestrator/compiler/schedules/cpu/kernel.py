@@ -4,24 +4,28 @@ from collections.abc import Sequence
 
 from orchestrator.compiler.graph.specs import Spec
 from orchestrator.compiler.schedules.backend import PrimFunc
-from orchestrator.compiler.schedules.cpu.code import Code, Expr, flat_buffer, lanes_of, load, splat
+from orchestrator.compiler.schedules.cpu.code import Code, Expr, cast, flat_buffer, lanes_of, load, splat
 from orchestrator.compiler.schedules.cpu.functions import FUNCTIONS
 
 _FAR_FROM = 64 * 1024  # floats; a smaller tensor is likely to be in a near cache
 
 
 class KernelCode(Code):
-    def __init__(self, spec: Spec, weights: int = 0) -> None:
-        """`weights` is the size of the packed weights, if there are any."""
+    def __init__(self, spec: Spec, weights: int = 0, words: bool = False) -> None:
+        """`weights` is the size of the packed weights, if there are any. They are floats, or `words`."""
         super().__init__()
         self.spec = spec
         self.inputs = [flat_buffer(f"input{i}", a.size, a.dtype) for i, a in enumerate(spec.inputs)]
-        self.weights = flat_buffer("weights", weights) if weights else None
-        self.operands = [flat_buffer(f"operand{i}", a.size) for i, a in enumerate(spec.operands)]
-        self.out = flat_buffer("out", spec.out.size)
+        self.weights = flat_buffer("weights", weights, "int32" if words else "float32") if weights else None
+        self.operands = [flat_buffer(f"operand{i}", a.size, a.dtype) for i, a in enumerate(spec.operands)]
+        self.out = flat_buffer("out", spec.out.size, spec.out.dtype)
 
     def read(self, at: Sequence[Expr], axis: int = -1, lanes: int = 1, which: int = 0) -> Expr:
-        """A vector of an input, from the index `at` along `axis`."""
+        """A vector of an input as floats, from the index `at` along `axis`."""
+        return cast(self.stored(at, axis, lanes, which), "float32")
+
+    def stored(self, at: Sequence[Expr], axis: int = -1, lanes: int = 1, which: int = 0) -> Expr:
+        """The same, in the input's own type."""
         access = self.spec.inputs[which]
         return load(self.inputs[which], access.at(at), lanes, access.strides[axis])
 
@@ -34,17 +38,19 @@ class KernelCode(Code):
 
     def finish(self, value: Expr, at: Sequence[Expr], axis: int = -1) -> None:
         """Store the formula of a vector of the core's results, which runs from `at` along `axis`."""
-        lanes, values = lanes_of(value), [self.let(value)]
+        lanes, values = lanes_of(value), [self.let(cast(value, "float32"))]
         for term in self.spec.formula:
             if term.op == "number":
                 result = splat(term.number, lanes)
             elif term.op == "operand":
                 access = self.spec.operands[term.args[0]]
                 result = load(self.operands[term.args[0]], access.at(at), lanes, access.strides[axis])
+                result = cast(result, "float32")
             else:
                 result = FUNCTIONS[term.op](self, *(values[i] for i in term.args))
             values.append(self.let(result))
-        self.store(self.out, self.spec.out.at(at), values[-1], self.spec.out.strides[axis])
+        out = self.spec.out
+        self.store(self.out, out.at(at), cast(values[-1], out.dtype), out.strides[axis])
 
     def done(self) -> PrimFunc:
         weights = [] if self.weights is None else [self.weights]

@@ -1,12 +1,15 @@
 """The facts about a CPU that rules choose by. The number of cores is not one of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tvm.target.codegen import target_has_features
 
+from orchestrator.compiler.graph.ir import Array
+
 MIN_TASKS = 16  # a kernel offers at least this many pieces of work, where its size allows
 SERIAL_BELOW = 8192  # elements; less work than this is not worth waking the threads for
+_TEMPORARIES = {"pmaddwd": 1, "pmaddubsw": 2, "portable": 4}  # registers that a dot product needs for itself
 
 
 @dataclass(frozen=True)
@@ -14,14 +17,39 @@ class Machine:
     lanes: int  # floats in a vector register
     registers: int
     cache: int  # floats that a core can count on keeping in its second-level cache
+    dots: tuple[tuple[str, str, int], ...] = ()  # of integers, the best first: (type, name in DOTS, lanes)
+    dot: str | None = None  # the one that the kernel in hand uses
 
     @classmethod
     def of(cls, target: Any, precision: str = "fp32") -> "Machine":
+        def has(*features: str) -> bool:
+            return any(target_has_features(each, target) for each in features)
+
         if str(target.attrs.get("mtriple", "")).startswith(("aarch64", "arm64")):
-            return NEON
-        if target_has_features("avx512f", target):
-            return AVX512
-        return AVX2 if target_has_features("avx", target) else BASELINE
+            return replace(NEON, dots=(("int8", "sdot", 4),) * has("dotprod") + (("int16", "portable", 4),))
+        machine = AVX512 if has("avx512f") else AVX2 if has("avx") else BASELINE
+        lanes = 16 if has("avx512bw") else 8 if has("avx2") else 4
+        vnni = has("avx512vnni") or (has("avxvnni") and lanes == 8)
+        halves = ("int16", "pmaddwd" if has("sse2") else "portable", lanes)
+        return replace(
+            machine, dots=(("uint8", "vpdpbusd" if vnni else "pmaddubsw", lanes),) * has("ssse3") + (halves,)
+        )
+
+    def integers(self, weights: Array, stride: int) -> list[str]:
+        """The types of activation that a product by these weights is exact with, the fastest first."""
+        low, high = weights.min(), weights.max()
+        for_winograd = weights.shape[2:] == (3, 3) and stride == 1 and min(weights.shape[:2]) >= 32
+        suits = {"pmaddubsw": low >= -64 and high <= 64 and not for_winograd}
+        return [t for t, dot, _ in self.dots if t == "int16" or suits.get(dot, low >= -128 and high <= 127)]
+
+    def multiplying(self, dtype: str) -> "Machine":
+        """As the tiles of a product see it, for inputs of this type."""
+        for taken, dot, lanes in self.dots:
+            if taken == dtype:
+                return replace(
+                    self, dot=dot, lanes=lanes, registers=self.registers - _TEMPORARIES.get(dot, 0)
+                )
+        return self
 
 
 AVX512 = Machine(lanes=16, registers=32, cache=192 * 1024)

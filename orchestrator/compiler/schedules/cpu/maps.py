@@ -97,7 +97,7 @@ def emit_gather(spec: Spec, params: Params) -> PrimFunc:
     extent, end = table.shape[axis], axis + len(indices.shape)
     run = params.run if end < len(spec.out.shape) else 1  # vectors need an axis after the indexed one
     for at, length in code.pieces(spec.out.shape, run, spec.out.size >= SERIAL_BELOW):
-        chosen = code.let(tirx.Cast("int64", code.read(at[axis:end], which=1)))
+        chosen = code.let(tirx.Cast("int64", code.stored(at[axis:end], which=1)))
         # An index out of range is an error in ONNX. Here it must at least not read other memory.
         chosen = code.let(least(greatest(tirx.Select(chosen < 0, chosen + extent, chosen), 0), extent - 1))
         for start, lanes in code.strips(length, params.lanes):

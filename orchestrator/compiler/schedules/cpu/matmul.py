@@ -19,34 +19,34 @@ _DIRECT_SPAN = 64 * 1024  # floats; a right side that is spread wider is worth p
 def choose(spec: Spec, machine: Machine) -> Tiling | None:
     if not isinstance(spec.core, MatMul):
         return None
-    rows, columns = spec.out.shape[-2:]
+    (rows, columns), machine = spec.out.shape[-2:], machine.multiplying(spec.inputs[0].dtype)
     return _tiling(spec, tiles.choose_tile(rows, columns, machine), machine)[0]
 
 
 def space(spec: Spec, machine: Machine) -> list[Tiling]:
     if not isinstance(spec.core, MatMul):
         return []
-    rows, columns = spec.out.shape[-2:]
+    (rows, columns), machine = spec.out.shape[-2:], machine.multiplying(spec.inputs[0].dtype)
     return tiles.variations(
         [_tiling(spec, tile, machine) for tile in tiles.promising_tiles(rows, columns, machine)]
     )
 
 
 def _tiling(spec: Spec, tile: Tile, machine: Machine) -> tuple[Tiling, int]:
-    (rows, columns), depth = spec.out.shape[-2:], spec.inputs[0].shape[-1]
+    (rows, columns), depth = spec.out.shape[-2:], spec.inputs[0].shape[-1] // spec.per_word
     row_tiles = ceil_div(rows, tile.rows)
     return tiles.choose_tiling(tile, row_tiles, rows * depth, depth * columns, machine), row_tiles
 
 
 def pack(spec: Spec, tiling: Tiling, weights: Array) -> Array:
-    return tiles.pack_panels(weights, tiling.tile)
+    return tiles.pack_panels(weights, tiling.tile, spec.per_word)
 
 
 def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
     tile, left = tiling.tile, spec.inputs[0]
-    (*batch, rows, columns), depth = spec.out.shape, left.shape[-1]
+    (*batch, rows, columns), depth = spec.out.shape, left.shape[-1] // spec.per_word
     panels, constant = tile.panels(columns), len(spec.inputs) == 1
-    code = KernelCode(spec, panels * depth * tile.width if constant else 0)
+    code = KernelCode(spec, panels * depth * tile.width if constant else 0, spec.integer)
     parallel = spec.out.size * depth >= 16 * SERIAL_BELOW
 
     packed, matrices = code.weights, Access.dense(()).broadcast(tuple(batch))
@@ -66,7 +66,7 @@ def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
             code.expect([*b, first + row, column])
         sums = tiles.Sums(code, tile)
         with code.loop(depth) as k:
-            at = left.at([*b, first, k])
+            at = left.at([*b, first, k * spec.per_word])
             if packed is None:
                 starts = [
                     spec.inputs[1].at([*b, k, tile.column(panel, v, columns)]) for v in range(tile.vectors)

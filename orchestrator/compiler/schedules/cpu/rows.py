@@ -124,11 +124,11 @@ def _reduce(row: _Row, core: Reduce) -> None:
 
 def _softmax(row: _Row, core: Softmax) -> None:
     code, out = row.code, row.code.spec.out
-    top = row.fold("max")
+    top, holds = row.fold("max"), not core.log and out.dtype == "float32"
 
     def weight(value: Expr, at: list[Expr]) -> Expr:
         result = code.let(exp(code, value - _like(value, top)))
-        if not core.log:  # the output holds it until the sum is known
+        if holds:  # the output holds it until the sum is known
             code.store(code.out, out.at(at), result, out.strides[row.axis])
         return result
 
@@ -138,7 +138,8 @@ def _softmax(row: _Row, core: Softmax) -> None:
         if core.log:
             result = value - _like(value, top) - _like(value, factor)
         else:
-            result = load(code.out, out.at(at), lanes_of(value), out.strides[row.axis]) * _like(value, factor)
+            held = load(code.out, out.at(at), lanes_of(value), out.strides[row.axis])
+            result = (held if holds else weight(value, at)) * _like(value, factor)
         code.finish(result, at, row.axis)
 
 

@@ -10,8 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+from tvm import tirx
 
 from orchestrator.compiler.graph.ir import Array
+from orchestrator.compiler.graph.specs import WORD
+from orchestrator.compiler.schedules.backend import in_words
 from orchestrator.compiler.schedules.cpu.code import (
     LINE,
     Buffer,
@@ -23,6 +26,7 @@ from orchestrator.compiler.schedules.cpu.code import (
     splat,
     start_of,
 )
+from orchestrator.compiler.schedules.cpu.dots import DOTS
 from orchestrator.compiler.schedules.cpu.machine import Machine
 
 _MAX_ROWS = 8  # more rows at a power-of-two stride evict each other from an 8-way cache
@@ -71,6 +75,11 @@ class Tile:
 
 
 @dataclass(frozen=True)
+class IntegerTile(Tile):
+    dot: str  # a name in DOTS
+
+
+@dataclass(frozen=True)
 class Tiling:
     tile: Tile
     block: int  # row tiles that meet a panel before the next panel is taken
@@ -79,9 +88,9 @@ class Tiling:
 
 def fitting_tiles(rows: int, columns: int, machine: Machine, max_rows: int = _MAX_ROWS) -> list[Tile]:
     """The tiles that fit the registers, by their estimated cost."""
-    lanes = min(machine.lanes, 1 << (columns - 1).bit_length())
+    lanes = min(machine.lanes, 1 << (max(columns, 4 if machine.dot else 1) - 1).bit_length())
     tiles = [
-        Tile(height, vectors, lanes)
+        IntegerTile(height, vectors, lanes, machine.dot) if machine.dot else Tile(height, vectors, lanes)
         for height in range(1, min(rows, max_rows) + 1)
         for vectors in range(1, min(ceil_div(columns, lanes), _MAX_VECTORS) + 1)
         if (height + 1) * vectors + 1 <= machine.registers
@@ -125,10 +134,11 @@ def choose_tiling(tile: Tile, row_tiles: int, left: int, weights: int, machine: 
     return Tiling(tile, ceil_div(row_tiles, blocks), prefetch=weights >= _PREFETCH_FROM)
 
 
-def pack_panels(matrices: Array, tile: Tile) -> Array:
-    """(..., depth, columns) → (..., panel, depth, tile.width)."""
+def pack_panels(matrices: Array, tile: Tile, per_word: int = 1) -> Array:
+    """(..., depth, columns) → (..., panel, depth, tile.width). For integers, the depth is then in words."""
+    matrices = in_words(matrices, per_word) if per_word > 1 else matrices
     *outer, depth, columns = matrices.shape
-    packed = np.zeros((*outer, tile.panels(columns), depth, tile.width), np.float32)
+    packed = np.zeros((*outer, tile.panels(columns), depth, tile.width), matrices.dtype)
     lanes = min(tile.lanes, columns)
     for panel, vector in np.ndindex(tile.panels(columns), tile.vectors):
         first, lane = tile.column(panel, vector, columns), vector * tile.lanes
@@ -153,7 +163,8 @@ class Sums:
 
     def __init__(self, code: Code, tile: Tile) -> None:
         self.code, self.tile = code, tile
-        zero = splat(0.0, tile.lanes)
+        self.dtype = "int32" if isinstance(tile, IntegerTile) else "float32"
+        zero = splat(0, tile.lanes, self.dtype)
         self.sums = [[code.variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
 
     def step(
@@ -164,9 +175,23 @@ class Sums:
         at = code.let(at)
         vectors = [code.let(load(right, start, lanes)) for start in starts]
         for row, sums in zip(rows, self.sums, strict=True):
-            scalar = code.let(load(left, at + row, lanes, stride=0))
+            scalar = code.let(self._spread(left, at + row))
             for vector, total in zip(vectors, sums, strict=True):
-                total.set(fma(scalar, vector, total.get()))
+                total.set(self._added(total.get(), scalar, vector))
+
+    def _spread(self, left: Buffer, at: Expr) -> Expr:
+        """A float, or a word of integers, in every lane."""
+        if self.dtype == "float32":
+            return load(left, at, self.tile.lanes, stride=0)
+        dtype = str(left.ty.dtype)
+        count = WORD // np.dtype(dtype).itemsize
+        word = splat(tirx.reinterpret("int32", load(left, at, count)), self.tile.lanes)
+        return tirx.reinterpret(f"{dtype}x{count * self.tile.lanes}", word)
+
+    def _added(self, total: Expr, left: Expr, right: Expr) -> Expr:
+        if not isinstance(self.tile, IntegerTile):
+            return fma(left, right, total)
+        return DOTS[self.tile.dot](total, left, tirx.reinterpret(str(left.ty.dtype).removeprefix("u"), right))
 
     def step_packed(self, left: Buffer, at: Expr, rows: Sequence[Expr], packed: Buffer, line: Expr) -> None:
         """The same, with the row numbered `line` of packed panels."""
@@ -191,7 +216,7 @@ class Sums:
     def results(self, panel: Expr, columns: int) -> Iterator[tuple[Expr, Expr, Expr]]:
         """Visit (value, row, first column). It is a loop, so that a long formula is compiled only once."""
         code, tile = self.code, self.tile
-        spilled = code.local(tile.rows * tile.width)
+        spilled = code.local(tile.rows * tile.width, self.dtype)
         self.store(spilled, lambda row, vector: row * tile.width + vector * tile.lanes)
         with code.grid(tile.rows, tile.vectors) as (row, vector):
             value = load(spilled, row * tile.width + vector * tile.lanes, min(tile.lanes, columns))

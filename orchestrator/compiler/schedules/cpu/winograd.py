@@ -3,6 +3,9 @@
 The image is cut into patches. Each is transformed, multiplied point by point with the transformed filters,
 which is one matrix product per point, and transformed back. That takes 4 or 2.25 times fewer
 multiplications than the definition, for 4 or 1.8 times the weights.
+
+With int16 it is exact. The transforms are scaled to whole numbers, and the sums may wrap around, since the
+scale is divided out modulo 2**32.
 """
 
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
-from orchestrator.compiler.graph.ir import Array
+from orchestrator.compiler.graph.ir import BYTES, Array
 from orchestrator.compiler.graph.specs import Conv, Spec
 from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.compiler.schedules.cpu import tiles
@@ -28,12 +31,15 @@ from orchestrator.compiler.schedules.cpu.code import (
     load,
     splat,
     start_of,
+    type_of,
 )
 from orchestrator.compiler.schedules.cpu.kernel import KernelCode
 from orchestrator.compiler.schedules.cpu.machine import MIN_TASKS, Machine
 from orchestrator.compiler.schedules.cpu.tiles import Tile
 
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}  # of interpolation, besides infinity
+_DENOMINATORS = {2: 2, 4: 24}
+_MOST_CHANNELS = 2**29 // (9 * 255 * 255)  # with which four times any integer sum fits an int32
 _FETCH_COST = 9.6  # of a weight from memory, in multiplications of one lane
 _TRANSFORM_COST = 12  # of a vector into or out of the transformed domain, in vector multiplications
 
@@ -46,14 +52,20 @@ class Params:
     private: bool  # each thread takes whole blocks; otherwise the threads share each stage of a block
 
 
-def transforms(size: int) -> tuple[Array, Array, Array]:
-    """The matrices for (input, filter, output), by Lagrange interpolation."""
+def transforms(size: int, integer: bool = False) -> tuple[Array, Array, Array]:
+    """The matrices for (input, filter, output), by Lagrange interpolation.
+
+    For integers all are whole, and the result is too large by the square of `_DENOMINATORS[size]`.
+    """
     points = np.array(_POINTS[size], np.float64)
     others = [np.delete(points, i) for i in range(len(points))]
     data = [[*np.poly(roots)[::-1], 0] for roots in others] + [list(np.poly(points)[::-1])]
     scales = np.array([np.prod(point - roots) for point, roots in zip(points, others, strict=True)])
     filters = np.vstack([np.vander(points, 3, increasing=True) / scales[:, None], [0, 0, 1]])
     results = np.vstack([np.vander(points, size, increasing=True), np.eye(size)[-1]]).T
+    if integer:
+        scales = np.append(scales, 1)
+        filters, results = np.rint(filters * scales[:, None]), results * _DENOMINATORS[size] / scales
     return np.array(data), filters, results
 
 
@@ -62,17 +74,20 @@ def _patches(spec: Spec, size: int) -> tuple[int, int, int]:
     return batch, ceil_div(height, size), ceil_div(width, size)
 
 
-def _suits(spec: Spec, machine: Machine) -> bool:
-    conv = spec.core
-    if not isinstance(conv, Conv) or conv.transposed or conv.groups > 1:
-        return False
+def _sizes(spec: Spec, machine: Machine) -> list[int]:
+    """Of the patches that suit."""
+    conv, image = spec.core, spec.inputs[0]
+    if not isinstance(conv, Conv) or conv.transposed or conv.groups > 1 or image.dtype in BYTES:
+        return []
     plain = (conv.window.size, conv.window.stride, conv.window.dilation) == ((3, 3), (1, 1), (1, 1))
-    return plain and min(spec.inputs[0].shape[1], spec.out.shape[1]) >= max(machine.lanes, 16)
+    if not plain or min(image.shape[1] // spec.per_word, spec.out.shape[1]) < max(machine.lanes, 16):
+        return []
+    return list(_POINTS) if conv.narrow or not spec.integer else [2] * (image.shape[1] <= _MOST_CHANNELS)
 
 
 def space(spec: Spec, machine: Machine) -> list[Params]:
-    ranked = []
-    for size in _POINTS if _suits(spec, machine) else ():
+    ranked, machine = [], machine.multiplying(spec.inputs[0].dtype)
+    for size in _sizes(spec, machine):
         count = int(np.prod(_patches(spec, size)))
         for rank, tile in enumerate(tiles.promising_tiles(count, spec.out.shape[1], machine)[:5]):
             row_tiles = ceil_div(count, tile.rows)
@@ -84,9 +99,10 @@ def space(spec: Spec, machine: Machine) -> list[Params]:
 
 
 def choose(spec: Spec, machine: Machine) -> Params | None:
-    if not _suits(spec, machine):
+    machine = machine.multiplying(spec.inputs[0].dtype)
+    if not (sizes := _sizes(spec, machine)):
         return None
-    channels, (batch, filters, height, width) = spec.inputs[0].shape[1], spec.out.shape
+    channels, (batch, filters, height, width) = spec.inputs[0].shape[1] // spec.per_word, spec.out.shape
 
     def cost(points: int, products: float, transformed: int) -> float:
         compute, fetch = products * channels, _FETCH_COST * channels * filters / machine.lanes
@@ -96,7 +112,7 @@ def choose(spec: Spec, machine: Machine) -> Params | None:
     pixels = batch * height * width
     direct = tiles.choose_tile(pixels, filters, machine).cost(pixels, filters)
     best, lowest = None, cost(9, direct, 0)
-    for size in _POINTS:
+    for size in sizes:
         count, points = int(np.prod(_patches(spec, size))), (size + 2) ** 2
         tile = tiles.choose_tile(count, filters, machine)
         if (estimate := cost(points, tile.cost(count, filters), count)) < lowest:
@@ -111,11 +127,11 @@ def choose(spec: Spec, machine: Machine) -> Params | None:
 
 
 def pack(spec: Spec, params: Params, weights: Array) -> Array:
-    matrix = transforms(params.size)[1]
+    matrix = transforms(params.size, spec.integer)[1]
     filters, channels = weights.shape[:2]
     by_tap = weights.transpose(2, 3, 1, 0).reshape(9, -1)
     points = np.kron(matrix, matrix).astype(np.float32) @ by_tap
-    return tiles.pack_panels(points.reshape(-1, channels, filters), params.tile)
+    return tiles.pack_panels(points.reshape(-1, channels, filters), params.tile, spec.per_word)
 
 
 @dataclass(frozen=True)
@@ -127,10 +143,11 @@ class _Stage:
     point_stride: int
 
     @classmethod
-    def allocate(cls, code: KernelCode, points: int, patches: int, channels: int) -> "_Stage":
+    def allocate(cls, code: KernelCode, points: int, patches: int, channels: int, dtype: str) -> "_Stage":
         # An odd number of lines keeps the points of a patch in different cache sets.
-        stride = (ceil_div(patches * channels, LINE) | 1) * LINE
-        return cls(code.scratch(points * stride), channels, stride)
+        line = 4 * LINE // np.dtype(dtype).itemsize
+        stride = (ceil_div(patches * channels, line) | 1) * line
+        return cls(code.scratch(points * stride, dtype), channels, stride)
 
     def at(self, point: Expr, patch: Expr, channel: Expr) -> Expr:
         return point * self.point_stride + patch * self.channels + channel
@@ -142,7 +159,8 @@ def emit(spec: Spec, params: Params) -> PrimFunc:
     batch, down, across = _patches(spec, params.size)
     total, panels = batch * down * across, tile.panels(filters)
     count = min(params.block * tile.rows, total)
-    code = KernelCode(spec, points * panels * channels * tile.width)
+    depth, lanes = channels // spec.per_word, tile.lanes * spec.per_word
+    code = KernelCode(spec, points * panels * depth * tile.width, spec.integer)
 
     def corner(patch: Expr) -> list[Expr]:
         place = patch // (down * across), patch // across % down * params.size, patch % across * params.size
@@ -150,22 +168,23 @@ def emit(spec: Spec, params: Params) -> PrimFunc:
 
     with code.loop(ceil_div(total, count), parallel=params.private) as block:
         first = code.let(start_of(block, count, total))
-        data, products = (_Stage.allocate(code, points, count, n) for n in (channels, filters))
-        with code.grid(count, ceil_div(channels, tile.lanes), parallel=shared) as (patch, vector):
-            channel = code.let(start_of(vector, tile.lanes, channels))
+        data = _Stage.allocate(code, points, count, channels, spec.inputs[0].dtype)
+        products = _Stage.allocate(code, points, count, filters, "int32" if spec.integer else "float32")
+        with code.grid(count, ceil_div(channels, lanes), parallel=shared) as (patch, vector):
+            channel = code.let(start_of(vector, lanes, channels))
             _transform_input(code, params, corner(first + patch), channel, data, patch)
         with code.grid(points, panels, params.block, parallel=shared) as (point, panel, turn):
             row, number = code.let(start_of(turn, tile.rows, count)), code.let(point * panels + panel)
             sums = tiles.Sums(code, tile)
-            with code.loop(channels) as k:
+            with code.loop(depth) as k:
                 if shared:
-                    sums.prefetch(code.weights, number, channels, k, turn, params.block)
+                    sums.prefetch(code.weights, number, depth, k, turn, params.block)
                 sums.step_packed(
                     data.buffer,
-                    data.at(point, row, k),
+                    data.at(point, row, k * spec.per_word),
                     tile.spaced(channels),
                     code.weights,
-                    number * channels + k,
+                    number * depth + k,
                 )
             sums.store(
                 products.buffer, lambda r, v: products.at(point, row + r, tile.column(panel, v, filters))
@@ -180,22 +199,36 @@ def _combine(factors: Array, vectors: Sequence[Expr]) -> Expr:
     """The sum of `vectors` times `factors`."""
     terms = [(float(factor), vector) for factor, vector in zip(factors, vectors, strict=True) if factor]
     (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
-    total = total if factor == 1 else total * splat(factor, lanes_of(total))
+    lanes, dtype = lanes_of(total), type_of(total)
+    total = total if factor == 1 else total * splat(factor, lanes, dtype)
     for factor, vector in rest:
-        total = (
-            total + vector if factor == 1 else total - vector if factor == -1 else fma(vector, factor, total)
-        )
+        if abs(factor) == 1:
+            total = total + vector if factor == 1 else total - vector
+        else:
+            total = (
+                fma(vector, factor, total)
+                if dtype == "float32"
+                else total + vector * splat(factor, lanes, dtype)
+            )
     return total
+
+
+def _divided(total: Expr, divisor: int) -> Expr:
+    """A multiple of `divisor`, known modulo 2**32, over it. The odd part of the divisor has an inverse."""
+    shift, lanes = (divisor & -divisor).bit_length() - 1, lanes_of(total)
+    inverse = np.uint32(pow(divisor >> shift, -1, 2**32)).view(np.int32)
+    return (total * splat(int(inverse), lanes, "int32")) >> splat(shift, lanes, "int32")
 
 
 def _transform_input(
     code: KernelCode, params: Params, corner: list[Expr], channel: Expr, data: _Stage, patch: Expr
 ) -> None:
     assert isinstance(code.spec.core, Conv)
-    matrix, side, lanes = transforms(params.size)[0], params.size + 2, params.tile.lanes
+    matrix, side, lanes = transforms(params.size)[0], params.size + 2, params.tile.lanes * code.spec.per_word
+    dtype = code.spec.inputs[0].dtype
     (height, width), (pad_y, pad_x) = code.spec.inputs[0].shape[2:], code.spec.core.window.before
     n, top, left = corner
-    half = code.local(side * side * lanes)
+    half = code.local(side * side * lanes, dtype)
     with code.loop(side) as i:
         y = code.let(top + i - pad_y)
         row = code.let(least(greatest(y, 0), height - 1))
@@ -203,9 +236,9 @@ def _transform_input(
         for j in range(side):
             x = code.let(left + (j - pad_x))
             column = code.let(least(greatest(x, 0), width - 1))
-            value = code.let(code.read([n, channel, row, column], 1, lanes))
+            value = code.let(code.stored([n, channel, row, column], 1, lanes))
             inside = tirx.And(tirx.EQ(y, row), tirx.EQ(x, column))
-            pixels.append(code.let(tirx.Select(inside, value, splat(0.0, lanes))))
+            pixels.append(code.let(tirx.Select(inside, value, splat(0, lanes, dtype))))
         for j in range(side):
             code.store(half, (i * side + j) * lanes, _combine(matrix[j], pixels))
     with code.loop(side) as j:
@@ -218,8 +251,8 @@ def _transform_output(
     code: KernelCode, params: Params, corner: list[Expr], channel: Expr, products: _Stage, patch: Expr
 ) -> None:
     size, side, lanes = params.size, params.size + 2, params.tile.lanes
-    matrix, (height, width), (n, top, left) = transforms(size)[2], code.spec.out.shape[2:], corner
-    half = code.local(size * side * lanes)
+    integer, (height, width), (n, top, left) = code.spec.integer, code.spec.out.shape[2:], corner
+    matrix, half = transforms(size, integer)[2], code.local(size * side * lanes, type_of(products.buffer))
     with code.loop(side) as j:
         values = [
             code.let(load(products.buffer, products.at(i * side + j, patch, channel), lanes))
@@ -231,4 +264,6 @@ def _transform_output(
         values = [code.let(load(half, (i * side + j) * lanes, lanes)) for j in range(side)]
         for j in range(size):
             with code.when(left + j < width if 0 < width % size <= j else True):
-                code.finish(_combine(matrix[j], values), [n, channel, top + i, left + j], axis=1)
+                total = _combine(matrix[j], values)
+                total = _divided(total, _DENOMINATORS[size] ** 2) if integer else total
+                code.finish(total, [n, channel, top + i, left + j], axis=1)

@@ -59,6 +59,7 @@ BACKEND = Backend(
     ),
     schedule_generic=generic.schedule,
     tir_pipeline=lowering.PIPELINE,
+    integers=Machine.integers,
     adapt=precision.narrowed,
     passes=_passes,
     finalize=lowering.finalize,

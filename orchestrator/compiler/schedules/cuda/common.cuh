@@ -1,5 +1,5 @@
 // What every kernel uses. It includes no header, so NVRTC alone compiles it.
-// Arithmetic is always in float. `half` is only a way to store it.
+// Outside integers.cuh, arithmetic is always in float. `half` and the integers are only ways to store it.
 
 #define UNROLL _Pragma("unroll")
 #define INLINE __device__ __forceinline__
@@ -20,10 +20,14 @@ extern __shared__ __align__(128) char shared[];
 struct half {
   unsigned short bits;
 };
+template <class T> constexpr bool IS_HALF = false;
+template <> constexpr bool IS_HALF<half> = true;
 
 INLINE float widen(float x) { return x; }
 INLINE void narrow(float& to, float x) { to = x; }
 INLINE void narrow(bool& to, float x) { to = x != 0; }
+template <class Integer>
+INLINE void narrow(Integer& to, float x) { to = Integer(int(x)); }
 #ifdef __CUDA_ARCH__
 INLINE float widen(half x) {
   float wide;
@@ -105,7 +109,7 @@ INLINE Floats<LANES> load_if(bool inside, const T* from) {
 
 template <int LANES, class T>
 INLINE void store(const Floats<LANES>& value, T* to) {
-  if constexpr (sizeof(T) == 2 && LANES > 1) {
+  if constexpr (IS_HALF<T> && LANES > 1) {
     Vector<unsigned, LANES / 2> pairs;
     UNROLL for (int i = 0; i < LANES; i += 2) pairs[i / 2] = two_halves(value[i], value[i + 1]);
     *(Vector<unsigned, LANES / 2>*)to = pairs;

@@ -20,36 +20,37 @@ from orchestrator.compiler.schedules.cuda.tiling import Problem, Tiling
 
 
 def problem(spec: Spec, half: bool) -> Problem:
-    conv, image = _conv(spec), spec.inputs[0]
+    conv, image = _conv(spec), product.left_side(spec, 1)
     channels, filters = image.shape[1] // conv.groups, spec.out.shape[1] // conv.groups
     count, depth = conv.groups * math.prod(_phases(conv)), channels * math.prod(_taps(conv))
-    lanes, weight_lanes = widest(image, 1, channels), product.weight_lanes(half)
-    return Problem(count, math.prod(_pixels(spec)), filters, depth, lanes, weight_lanes, lanes == 8)
+    lanes, weight_lanes = widest(image, 1, channels), product.weight_lanes(half and not spec.integer)
+    direct = lanes == (4 if spec.integer else 8)
+    return Problem(count, math.prod(_pixels(spec)), filters, depth, lanes, weight_lanes, direct, spec.integer)
 
 
 def choose(spec: Spec, machine: Machine) -> Tiling | None:
-    return tiling.choose(problem(spec, machine.half), machine) if isinstance(spec.core, Conv) else None
+    return tiling.choose(problem(spec, machine.half), machine) if spec.is_tileable_conv else None
 
 
 def space(spec: Spec, machine: Machine) -> tuple[Tiling, ...]:
-    return tiling.ranked(problem(spec, machine.half), machine) if isinstance(spec.core, Conv) else ()
+    return tiling.ranked(problem(spec, machine.half), machine) if spec.is_tileable_conv else ()
 
 
 def pack(spec: Spec, t: Tiling, weights: Array) -> Array:
     conv, p = _conv(spec), problem(spec, t.half)
     (down, across), (top, left) = _phases(conv), conv.window.before
     grouped = weights.reshape(conv.groups, p.columns, *weights.shape[1:])
-    matrices = np.zeros((conv.groups, down * across, p.depth, p.columns), weights.dtype)
+    matrices = np.zeros((conv.groups, down * across, p.depth * spec.per_word, p.columns), weights.dtype)
     for phase, (y, x) in enumerate(itertools.product(range(down), range(across))):
         used = grouped[..., (y + top) % down :: down, (x + left) % across :: across]
         used = used.transpose((0, 2, 3, 4, 1) if _planar(spec) else (0, 3, 4, 2, 1))
         depth = math.prod(used.shape[1:4])
         matrices[:, phase, :depth] = used.reshape(conv.groups, depth, p.columns)
-    return product.pack(matrices.reshape(p.count, p.depth, p.columns), t)
+    return product.pack(spec, matrices.reshape(p.count, -1, p.columns), t)
 
 
 def emit(spec: Spec, t: Tiling) -> PrimFunc:
-    conv, image, p = _conv(spec), spec.inputs[0], problem(spec, t.half)
+    conv, image, p = _conv(spec), product.left_side(spec, 1), problem(spec, t.half)
     window, channels, phases = conv.window, image.shape[1] // conv.groups, _phases(conv)
     group, *phase = digits("z", (conv.groups, *phases))
     batch, *pixel = digits("m", _pixels(spec))

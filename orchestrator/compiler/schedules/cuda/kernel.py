@@ -23,10 +23,12 @@ PROGRAM = "orch.program"  # the attribute that marks our kernels
 SELF = "SELF"  # in a kernel's source, stands for its name
 
 _MAX_ELEMENTS = 2**31 - 2**20  # indices are 32-bit, and run a little past the end
-_TYPES = {"float32": "float", "float16": "half", "int32": "int", "int64": "long long", "bool": "bool"}
+TYPES = {"float32": "float", "float16": "half", "int32": "int", "int64": "long long", "bool": "bool"}
+TYPES |= {"int8": "signed char", "uint8": "unsigned char", "int16": "short", "uint16": "unsigned short"}
 _FUNCTIONS = {
     "abs": "fabsf({0})",
     "add": "{0} + {1}",
+    "dequantize": "({0} - {1}) * {2}",
     "div": "{0} / {1}",
     "equal": "{0} == {1}",
     "erf": "erff({0})",
@@ -40,6 +42,7 @@ _FUNCTIONS = {
     "mul": "{0} * {1}",
     "mul_add": "{0} * {1} + {2}",
     "neg": "-{0}",
+    "quantize": "fminf(fmaxf(rintf({0} * {1}) + {2}, {3}), {4})",
     "sigmoid": "1 / (1 + expf(-{0}))",
     "sqrt": "sqrtf({0})",
     "sub": "{0} - {1}",
@@ -104,7 +107,7 @@ def kernel(
     if (size := max(max(a.size, math.prod(a.shape)) for a in buffers.values())) > _MAX_ELEMENTS:
         raise BuildError(f"a tensor of {size:,} elements is too large for a GPU kernel; use a smaller batch")
     pointers = ", ".join(
-        f"{'' if name == 'out' else 'const '}{_TYPES[access.dtype]}* __restrict__ {name}"
+        f"{'' if name == 'out' else 'const '}{TYPES[access.dtype]}* __restrict__ {name}"
         for name, access in buffers.items()
     )
     bounds = f"{threads}, {resident}" if resident else threads

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from orchestrator.compiler.graph.ir import BYTES, Array
 from orchestrator.compiler.target import cards
 
 MAX_THREADS = 1024  # in a block
@@ -40,6 +41,10 @@ class Machine:
     @property
     def tensor_cores(self) -> bool:
         return self.half and self.capability >= 70
+
+    def integers(self, weights: Array, stride: int) -> list[str]:
+        """The types of activation that a product by these weights can take. `dp4a` came with sm_61."""
+        return list(BYTES) if self.capability >= 61 and weights.min() >= -128 and weights.max() <= 127 else []
 
     @property
     def pool(self) -> int:

@@ -13,14 +13,14 @@ from orchestrator.compiler.schedules.cuda.tiling import Problem, Tiling
 
 
 def problem(spec: Spec, half: bool) -> Problem:
-    (*batch, rows, columns), left = spec.out.shape, spec.inputs[0]
-    depth, lanes = left.shape[-1], product.weight_lanes(half)
+    (*batch, rows, columns), left = spec.out.shape, product.left_side(spec, -1)
+    depth, lanes = left.shape[-1], product.weight_lanes(half and not spec.integer)
     if len(spec.inputs) == 2:
         axis = -2 if _turned(spec) else -1
         lanes = widest(spec.inputs[1], axis, spec.inputs[1].shape[axis])
     left_lanes = widest(left, -1, depth)
-    direct = left_lanes == lanes == 8 and not _turned(spec)
-    return Problem(math.prod(batch), rows, columns, depth, left_lanes, lanes, direct)
+    direct = left_lanes == lanes == (4 if spec.integer else 8) and not _turned(spec)
+    return Problem(math.prod(batch), rows, columns, depth, left_lanes, lanes, direct, spec.integer)
 
 
 def choose(spec: Spec, machine: Machine) -> Tiling | None:
@@ -32,15 +32,14 @@ def space(spec: Spec, machine: Machine) -> tuple[Tiling, ...]:
 
 
 def pack(spec: Spec, t: Tiling, weights: Array) -> Array:
-    return product.pack(weights[None], t)
+    return product.pack(spec, weights[None], t)
 
 
 def emit(spec: Spec, t: Tiling) -> PrimFunc:
     p, batch = problem(spec, t.half), digits("z", spec.out.shape[:-2])
     deep = inside("k", p.depth, t.depth)
-    left = (
-        f"return Place{{{at(spec.inputs[0], [*batch, 'm', 'k'])}, {inside('m', p.rows, t.rows)} && {deep}}};"
-    )
+    place = at(product.left_side(spec, -1), [*batch, "m", "k"])
+    left = f"return Place{{{place}, {inside('m', p.rows, t.rows)} && {deep}}};"
     right = None
     if len(spec.inputs) == 2:
         wide = inside("n", p.columns, t.columns)

@@ -7,8 +7,8 @@ import numpy as np
 from orchestrator.compiler.graph.access import Access
 from orchestrator.compiler.graph.ir import Array
 from orchestrator.compiler.graph.specs import Spec
-from orchestrator.compiler.schedules.backend import PrimFunc
-from orchestrator.compiler.schedules.cuda.kernel import SELF, digits, kernel
+from orchestrator.compiler.schedules.backend import PrimFunc, in_words
+from orchestrator.compiler.schedules.cuda.kernel import SELF, TYPES, digits, kernel
 from orchestrator.compiler.schedules.cuda.machine import ceil_div
 from orchestrator.compiler.schedules.cuda.tiling import Problem, Tiling
 
@@ -29,11 +29,22 @@ def weight_lanes(half: bool) -> int:
     return 8 if half else 4
 
 
-def pack(matrices: Array, tiling: Tiling) -> Array:
+def left_side(spec: Spec, axis: int) -> Access:
+    """The first input. Integers, which are dense, count in words along the `axis` of the sum."""
+    left = spec.inputs[0]
+    if not spec.integer:
+        return left
+    axis %= len(left.shape)
+    shape = tuple(extent // spec.per_word if i == axis else extent for i, extent in enumerate(left.shape))
+    return Access.dense(shape, [*(i for i in left.order if i != axis), axis], "int32")
+
+
+def pack(spec: Spec, matrices: Array, tiling: Tiling) -> Array:
     """(count, depth, columns) → a panel for each column of tiles, padded so that no load needs a check."""
+    matrices = in_words(matrices, spec.per_word) if spec.integer else matrices
     count, depth, columns = matrices.shape
     shape = (count, _whole(depth, tiling.depth), _whole(columns, tiling.columns))
-    padded = np.zeros(shape, _weight_type(tiling))
+    padded = np.zeros(shape, _weight_type(spec, tiling))
     padded[:, :depth, :columns] = matrices
     return np.ascontiguousarray(padded.reshape(count, shape[1], -1, tiling.columns).swapaxes(1, 2))
 
@@ -60,10 +71,16 @@ def emit(spec: Spec, problem: Problem, t: Tiling, sides: Sides, matrices: int) -
         scratch = f"{SELF}_partial[tile][0].lane, {SELF}_arrivals + tile"
     weights, right = None, f"unsigned n = n0 + x; {sides.right}"
     if sides.right is None:
-        weights = Access.dense((matrices * across * panel,), dtype=_weight_type(t))
+        weights = Access.dense((matrices * across * panel,), dtype=_weight_type(spec, t))
         number = f"({'z' if matrices > 1 else 0} * {across} + {tile_column})"
         right = f"return Place{{int({number} * {panel} + k * {t.columns} + x), true}};"
     wanted = f"{inside('m0 + y', problem.rows, t.rows)} && {inside('n0 + x', problem.columns, t.columns)}"
+    sums, left = f"{'Warp' if t.tensor_cores else 'Thread'}Sums<T>", "input0"
+    if spec.integer:
+        sums, left = (
+            sums.replace("Sums<T", f"WordSums<T, {TYPES[spec.inputs[0].dtype]}"),
+            "(const int*)input0",
+        )
     body = f"""
   using T = {SELF}_tiling;
   const unsigned tile = blockIdx.x / T::SPLITS, split = blockIdx.x % T::SPLITS;
@@ -72,9 +89,9 @@ def emit(spec: Spec, problem: Problem, t: Tiling, sides: Sides, matrices: int) -
   unsigned depth = {problem.depth};
   {sides.setup}
   const int steps = (depth + T::DEPTH - 1) / T::DEPTH, share = (steps + T::SPLITS - 1) / T::SPLITS;
-  {"WarpSums" if t.tensor_cores else "ThreadSums"}<T> sums;
+  {sums} sums;
   multiply<T>(sums, split * share, min(int(split + 1) * share, steps),
-    input0, [=](unsigned y, unsigned k) {{ unsigned m = m0 + y; {sides.left} }},
+    {left}, [=](unsigned y, unsigned k) {{ unsigned m = m0 + y; {sides.left} }},
     {"weights" if weights else "input1"}, [=](unsigned k, unsigned x) {{ {right} }});
   deliver<T>(sums, split, {scratch},
     [=](unsigned y, unsigned x) {{ return {wanted}; }},
@@ -90,7 +107,7 @@ def emit(spec: Spec, problem: Problem, t: Tiling, sides: Sides, matrices: int) -
         resident=resident,
         weights=weights,
         before=before,
-        headers=["product.cuh"],
+        headers=["product.cuh", *["integers.cuh"] * spec.integer],
     )
 
 
@@ -103,5 +120,5 @@ def _whole(extent: int, tile: int) -> int:
     return ceil_div(extent, tile) * tile
 
 
-def _weight_type(tiling: Tiling) -> str:
-    return "float16" if tiling.half else "float32"
+def _weight_type(spec: Spec, tiling: Tiling) -> str:
+    return "int32" if spec.integer else "float16" if tiling.half else "float32"

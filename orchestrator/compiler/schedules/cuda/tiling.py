@@ -22,7 +22,8 @@ class Problem:
     depth: int
     left_lanes: int  # elements that one load can take
     right_lanes: int
-    direct: bool  # both sides are whole vectors of halves, which can be copied as they are
+    direct: bool  # both sides are whole vectors of halves or words, which can be copied as they are
+    words: bool = False  # each element is four quantized values along the depth
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Tiling:
     @property
     def shared(self) -> int:
         """Bytes. The stages, with padded rows, and later the sums, lie in the same memory."""
-        pad, size = (8, 2) if self.tensor_cores else (4, 4)
+        pad, size = (8, 2) if self.tensor_cores and self.half else (4, 4)
         stage = self.rows * (self.depth + pad) + self.depth * (self.columns + pad)
         return max(self.stages * stage * size, self.slices * self.rows * (self.columns + 4) * 4)
 
@@ -118,9 +119,10 @@ _WARP_TILES = (
 
 def candidates(problem: Problem, machine: Machine) -> Iterator[Tiling]:
     """Every tiling that is valid on the machine and not plainly wasteful: the space for a search."""
-    tensor = machine.tensor_cores
+    tensor = machine.capability >= 75 if problem.words else machine.tensor_cores
+    half = machine.half and not problem.words
     stages = (3, 4) if tensor and problem.direct and machine.capability >= 80 else (1, 2)
-    shares = (16, 32, 64) if tensor else (4, 8, 16, 32)
+    shares = (4, 8, 16, 32) if not tensor else (8, 16, 32) if problem.words else (16, 32, 64)
     slices = (1, 2, 4, 8) if tensor else (1, 2, 4, 8, 16, 32)
     room = machine.shared if tensor else PORTABLE_SHARED
     for (rows, columns, *part), share, cut, stage in itertools.product(
@@ -130,7 +132,7 @@ def candidates(problem: Problem, machine: Machine) -> Iterator[Tiling]:
         if depth < 8 or depth >= 2 * max(problem.depth, 16):
             continue
         for splits in (1, 2, 3, 4, 6, 8, 12, 16):
-            tiling = Tiling(rows, columns, depth, part[0], part[1], cut, splits, stage, tensor, machine.half)
+            tiling = Tiling(rows, columns, depth, part[0], part[1], cut, splits, stage, tensor, half)
             if tiling.threads < 64 or tiling.shared > room:
                 break
             if tiling.held(problem) > _MAX_HELD or not tiling.resident(problem):
@@ -161,6 +163,7 @@ def cycles(problem: Problem, t: Tiling, machine: Machine, costs: Costs | None = 
     resident = min(blocks, t.resident(problem), max(machine.pool // (t.shared + 1024), 1))
     area, loads = t.rows * t.columns, sum(t.loads(problem))
     issue = area * t.depth * (c.product + c.fragment * (1 / t.part_rows + 1 / t.part_columns))
+    issue *= 2 if problem.words and t.tensor_cores else 1  # a word is as much work as two halves
     issue += c.load * loads * t.threads
     traffic = c.byte * (t.rows + t.columns) * t.depth * (2 if t.half else 4)
     step = c.step / max(t.stages - 1, 1) + c.barrier * (t.stages == 1) + c.own_load * loads

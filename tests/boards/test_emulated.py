@@ -5,11 +5,16 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from orchestrator.compiler.build import build
+from orchestrator.compiler.target.targets import from_config
 from orchestrator.fleet import directory
 from tests.boards import aarch64, networks
 from tests.boards.bare_server import compile_server, serving
+from tests.compiler.cases import Cases
+from tests.compiler.schedules.test_integers import every_family
 from tests.support import background, eventually, free_port, orch, submit
 
 pytestmark = [
@@ -28,6 +33,12 @@ from orch_worker.host import cores, forker
 wanted = spec.WorkerSpec("board", ("127.0.0.1", int(sys.argv[1])), tuple(cores.usable()[:1]), 1, "cache")
 parent = forker.Forker.inherit()
 parent.start(orch_worker.server.worker.run, wanted).result()
+"""
+RUN_ONCE = """
+import orch_worker.tvm_runtime, numpy, tvm.runtime.vm
+main = tvm.runtime.vm.VirtualMachine(tvm.runtime.load_module("./model.so"), tvm.cpu())["main"]
+outputs = main(*map(tvm.runtime.tensor, numpy.load("inputs.npz").values()))
+numpy.savez("outputs.npz", *(each.numpy() for each in outputs))
 """
 
 
@@ -102,3 +113,14 @@ def test_android_code_is_right_with_glibc_for_bionic(system, server, tracker, st
     with serving(tracker, "phone", command):
         runs = submit(*models, "--devices", "phone")
     assert [run["check"]["status"] for run in runs] == ["passed"] * 2
+
+
+@pytest.mark.parametrize("features", ["+neon", "+neon,+dotprod"])
+def test_integer_kernels_are_exact(system, features, tmp_path):
+    c, target = every_family(Cases()), from_config(f"llvm -mtriple=aarch64-linux-gnu -mattr={features}")
+    build(c.save(tmp_path / "model.onnx"), target, "default", tmp_path / "model.so")
+    np.savez(tmp_path / "inputs.npz", *c.feed.values())
+    subprocess.run(system.python("-c", RUN_ONCE), env=system.environment(), cwd=tmp_path, check=True)
+    c.compare(tmp_path, np.load(tmp_path / "outputs.npz").values(), tolerance=0)
+    code = subprocess.check_output(["aarch64-linux-gnu-objdump", "-d", tmp_path / "model.so"], text=True)
+    assert ("sdot" in code) == ("dotprod" in features)

@@ -98,6 +98,10 @@ class Cases:
     def check(self, folder, target="llvm", schedule="default", precision="fp32", tolerance=5e-5):
         """Compare every output with ONNX Runtime's, and return the kernels."""
         kernels, results = self.run(folder, target, schedule, precision)
+        self.compare(folder, results, tolerance)
+        return kernels
+
+    def compare(self, folder, results, tolerance):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 3
@@ -108,7 +112,6 @@ class Cases:
             if not _agree(result, reference, tolerance)
         ]
         assert not wrong, "\n".join(wrong)
-        return kernels
 
 
 def _agree(result, reference, tolerance):

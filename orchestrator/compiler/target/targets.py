@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from orchestrator.compiler.target import cards
@@ -27,6 +27,12 @@ _X86_LEVELS = (
 )
 # For a CPU that stops short of a level, as virtual ones often do. In LLVM each implies those before it.
 _X86_EXTRAS = ("avx", "fma", "avx2")
+# The dot product of bytes that a level's CPU may have: its flag in /proc/cpuinfo, and its name in LLVM.
+DOT_PRODUCTS = {
+    "x86-64-v4": ("avx512_vnni", "+avx512vnni"),
+    "x86-64-v3": ("avx_vnni", "+avxvnni"),
+    "generic": ("asimddp", "+dotprod"),
+}
 
 
 def from_config(value: str | Mapping[str, Any]) -> Target:
@@ -68,6 +74,15 @@ def from_hardware(hardware: Mapping[str, Any]) -> Target:
         return _target({"kind": "llvm", "mtriple": triple, "mcpu": "generic", "mattr": ["+neon"]})
     flags = {str(flag).lower() for flag in hardware.get("cpu_flags") or ()}
     return _target({"kind": "llvm", "mtriple": triple, **_x86(flags)})
+
+
+def with_dot_products(probed: Target, workers: Iterable[Mapping[str, Any]]) -> Target:
+    """The target for int8. Other precisions go without, so that their libraries run on more CPUs."""
+    table = json.loads(probed.spec)
+    flag, feature = DOT_PRODUCTS.get(table.get("mcpu"), ("", ""))
+    if {flag in each.get("cpu_flags", ()) for each in workers} != {True}:
+        return probed
+    return _target({**table, "mattr": [*table.get("mattr", ()), feature]})
 
 
 def known(name: str) -> Target | None:

@@ -20,6 +20,7 @@ from tests.compiler.cases import TARGETS, Cases, can_run, rules
 from tests.compiler.schedules.emulator import emulate
 from tests.compiler.schedules.test_cpu import geometry
 from tests.compiler.schedules.test_cuda import card, needs_gcc
+from tests.compiler.schedules.test_spaces import draw_candidates
 
 MICROSOFT = "com.microsoft"
 VNNI = [
@@ -102,10 +103,14 @@ def operators(c):
     c.expect(c.op("DequantizeLinear", rows, *given))
 
 
-def check(c, folder, target="llvm", precision="fp32"):
+def every_family(c):
     for family in (convolutions, products, residual_block, operators):
         family(c)
-    kernels = c.check(folder, target, precision=precision, tolerance=0)
+    return c
+
+
+def check(c, folder, target="llvm"):
+    kernels = every_family(c).check(folder, target, tolerance=0)
     assert rules(kernels) >= {"int8_conv", "int8_matmul", "int8_depthwise"}
     assert rules(kernels).isdisjoint({"conv", "matmul", "depthwise", "winograd"})
 
@@ -116,17 +121,19 @@ def test_on_this_cpu(target, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
-def test_with_the_bytes_of_vnni_and_of_arm(dtype, tmp_path, monkeypatch):
+def test_any_candidate_with_the_bytes_of_vnni_and_of_arm(dtype, tmp_path, monkeypatch):
     machine = replace(BASELINE, dots=((dtype, "portable", 4), ("int16", "portable", 4)))
     monkeypatch.setitem(build.BACKENDS, "llvm", replace(cpu.BACKEND, machine=lambda *_: machine))
-    check(Cases(seed=list(dtype.encode())), tmp_path)
+    draw_candidates(monkeypatch, c := Cases(seed=list(dtype.encode())))
+    check(c, tmp_path)
 
 
 @needs_gcc
 @pytest.mark.parametrize("arch", [61, 75])
-def test_on_an_emulated_card(arch, tmp_path, monkeypatch):
+def test_any_candidate_on_an_emulated_card(arch, tmp_path, monkeypatch):
     emulate(monkeypatch, tmp_path, Machine.named(f"sm_{arch}"))
-    check(Cases(seed=arch), tmp_path)
+    draw_candidates(monkeypatch, c := Cases(seed=arch))
+    check(c, tmp_path)
 
 
 @pytest.mark.gpu
@@ -163,11 +170,19 @@ def test_winograd_is_exact_at_the_ends_of_the_range(target, tmp_path):
     [
         ("llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v4 -mattr=+avx512vnni", r"\svpdpbusd.*zmm"),
         ("llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v3 -mattr=+avxvnni", r"\{vex\} vpdpbusd.*ymm"),
-        ("llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v4", r"vpmaddwd.*zmm"),
+        ("llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v4", r"vpmaddubsw.*zmm"),
     ],
 )
 def test_each_x86_gets_its_own_instruction(target, instruction, tmp_path):
-    products(c := Cases())
+    c = Cases()
+    for reach in (128, 256):
+        c.expect(
+            c.op(
+                "MatMulInteger",
+                c.given(integers(c, "uint8", 9, 32)),
+                integers(c, "int8", 32, 64, reach=reach),
+            )
+        )
     build.build(c.save(tmp_path / "model.onnx"), from_config(target), "default", out := tmp_path / "model.so")
     assert re.search(
         instruction, subprocess.run(["objdump", "-d", out], capture_output=True, text=True).stdout

@@ -200,7 +200,7 @@ class Fidelity:
 
     snr_db: float  # of the worst output, as is the cosine
     cosine: float
-    top1_agreement: float | None  # None unless an output has one score for each class
+    top1_agreement: float | None  # None unless the first output has one score for each class
     samples: int
 
 

@@ -58,6 +58,11 @@ def at_precisions(base: Prepared, request: Request, cache: Cache) -> list[Prepar
             return replace(own, warnings=own.warnings + _about_file(source, precision))
         if source.quantized:
             return _with_source(own, int8.as_in_its_file(source, workload, cache), cache)
+        if "litert" in request.runtimes and base.is_native_to("litert"):
+            raise InputError(
+                f"litert runs a file as it is, and {source.name} is not int8; give an int8 .tflite file, "
+                "or drop litert from --runtimes"
+            )
         if calibrates and not calibration:
             own = replace(own, warnings=(*own.warnings, _UNCALIBRATED))
         used = calibration or (samples.seeded(source, workload, _SEEDED) if calibrates else [])

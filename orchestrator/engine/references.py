@@ -9,6 +9,7 @@ from orch_worker import sampling
 from orch_worker.host.cache import Cache
 from orch_worker.host.child import Child, ChildError
 from orch_worker.probe import version
+from orch_worker.protocol import FaultError
 from orchestrator import models
 from orchestrator.engine import entries
 from orchestrator.engine.prepared import Prepared
@@ -90,6 +91,11 @@ def on_samples(prepared: Prepared, cache: Cache, processes: Processes, result_of
         return memo.cached_blob(cache, key, ".reference.npz", write).path
     except ChildError:
         return None
+    except FaultError as fault:
+        if fault.code != "inputs":
+            raise
+        cause = fault.message.rpartition("; ")[0]
+        raise FaultError("inputs", f"{cause}; give other samples to --calibration or --dataset") from None
 
 
 def program(prepared: Prepared, cache: Cache, processes: Processes, result_of: Awaiter) -> Blob | str:

@@ -15,7 +15,8 @@ from orchestrator.values import Accuracy, Fidelity
 
 _BEST_DB = 150.0  # for equal outputs; float32 itself resolves no more
 _RUINED_DB = 10.0  # the noise is then a third of the signal
-_UNRELATED_DB = 3.0
+_FAR_BELOW_DB = 15.0
+_MAX_OUTPUTS = 2  # of a classifier; a detector's many outputs can each look like scores for classes
 _LEAST_AGREEMENT, _ENOUGH_TO_AGREE = 0.75, 20
 
 
@@ -46,7 +47,9 @@ def judged(
         right = chosen[: samples.samples] == samples.classes
         return held_out, Accuracy(float(right.mean()), samples.samples)
     # Badly prepared calibration data agrees with itself, and only other inputs can show it.
-    return own if own and own.snr_db < _UNRELATED_DB else held_out, None
+    if own and (not held_out or own.snr_db < min(_RUINED_DB, held_out.snr_db - _FAR_BELOW_DB)):
+        return own, None
+    return held_out, None
 
 
 def fidelity(
@@ -58,9 +61,10 @@ def fidelity(
     outputs = zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True)
     if not (found := [each for a, b in outputs if (each := _closeness(a, b))]):
         return None
-    same_shapes = [each.shape for each in ours[0]] == [each.shape for each in theirs[0]]
-    a, b = _top1(ours, batch), _top1(theirs, batch)
-    agreement = float((a == b)[:samples].mean()) if same_shapes and a is not None else None
+    shapes = [each.shape for each in ours[0]]
+    classifies = len(shapes) <= _MAX_OUTPUTS and shapes == [each.shape for each in theirs[0]]
+    a, b = (_top1([outputs[:1] for outputs in side], batch) for side in (ours, theirs))
+    agreement = float((a == b)[:samples].mean()) if classifies and a is not None else None
     return Fidelity(*min(found), agreement, samples)
 
 

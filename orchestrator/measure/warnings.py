@@ -13,6 +13,7 @@ from orchestrator.values import Check, Measurement, Round, RunWarning
 _MAX_OUTLIER_SHARE = 0.10
 MAX_OTHER_CPU_SHARE = 0.10
 _MAX_SUSTAINED_SLOWDOWN = 0.03
+_RECALIBRATE = "check that --calibration is prepared as real inputs are, and give those with --inputs"
 
 
 @dataclass(frozen=True)
@@ -126,9 +127,7 @@ def low_fidelity(run: Evidence) -> str | None:
     found, precision = run.measurement.fidelity, run.ready.cell.workload.precision
     if not (found and is_ruined(found)) or precision == "fp32":
         return None
-    fix = (
-        "check that it was calibrated on inputs like these" if precision == "int8" else "use --precision fp32"
-    )
+    fix = _RECALIBRATE if precision == "int8" else "use --precision fp32"
     return f"{precision} has ruined the outputs ({text.fidelity(found)}); {fix}"
 
 

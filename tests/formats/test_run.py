@@ -1,14 +1,17 @@
 import json
 import math
 import re
+import uuid
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.formats.run import run_record
+from orchestrator.formats.flat import to_records
+from orchestrator.formats.portable import PortableRun
+from orchestrator.formats.run import EXPORTED_RUN, run_record
 from orchestrator.history.pairing import pair
 from orchestrator.report.json.comparisons import pair_record
 from orchestrator.store import Store
-from orchestrator.values import Check
+from orchestrator.values import Accuracy, Check, Fidelity
 from tests.store.sample_values import FAILED, cell, outcome, submit
 
 
@@ -37,6 +40,15 @@ def test_every_run_has_the_same_fields_in_strict_json():
     assert json.loads(json.dumps(records, allow_nan=False)) == records
     assert records[0].keys() == records[1].keys()
     assert (records[1]["latency_ms"], records[1]["artifact"]["uploaded_bytes"]) == (None, 0)
+
+
+def test_fidelity_and_accuracy_survive_the_database_and_an_export():
+    plain = outcome()
+    judged = replace(plain.measurement, fidelity=Fidelity(31.0, 0.99, None, 8), accuracy=Accuracy(0.5, 8))
+    [run] = stored((cell(), replace(plain, measurement=judged)))
+    written = EXPORTED_RUN.write(PortableRun(uuid.uuid4(), None, run))
+    assert run.outcome.measurement == EXPORTED_RUN.read(written).run.outcome.measurement == judged
+    assert to_records([run])[0]["fidelity.snr_db"] == 31
 
 
 def test_every_field_is_documented():

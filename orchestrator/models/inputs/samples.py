@@ -55,7 +55,7 @@ def specs_of_one(source: Source, workload: Workload) -> tuple[TensorSpec, ...]:
 def seeded(source: Source, workload: Workload, numbers: range) -> list[Sample]:
     """Generated samples. Number 0 would be the workload's own."""
     specs = specs_of_one(source, workload)
-    roles = functools.cache(lambda: generate.roles(static.static_skeleton(source, workload.inputs), specs))
+    roles = functools.cache(lambda: _roles(source, workload))
 
     def values(number: int) -> list[NDArray[Any]]:
         pairs = enumerate(zip(specs, roles(), strict=True), number * len(specs))
@@ -76,7 +76,7 @@ def given(
     limit = max(2, min(limit, MAX_INPUT_BYTES // size))
     with _about(flag), reading(path):
         if not path.is_dir():
-            return spread(_rows(path, specs), limit), ()
+            return spread(_rows(path, specs, _roles(source, workload)), limit), ()
         files = spread([each for each in _files(path) if pixels.is_image(each)], limit)
         if not files:
             raise InputError(f"{flag} {quoted(path)} has no images; give a folder of JPEG or PNG files")
@@ -117,19 +117,19 @@ def stored(chosen: Sequence[Sample], source: Source, workload: Workload, cache: 
     return Batches(memo.cached_blob(cache, key, ".npz", write), len(chosen))
 
 
-def _rows(path: Path, specs: Sequence[TensorSpec]) -> list[Sample]:
+def _rows(path: Path, specs: Sequence[TensorSpec], roles: Sequence[generate.Role]) -> list[Sample]:
     """The samples of arrays whose first axis counts them."""
     if pixels.is_image(path):
         raise InputError(f"--inputs {quoted(path)} is one image; give a folder of them")
     arrays, columns = read.read_inputs(path, [spec.name for spec in specs]), []
-    for spec in specs:
+    for spec, role in zip(specs, roles, strict=True):
         array = arrays[spec.name]
         if not array.size or not array.ndim or _squeezed(array.shape[1:]) != _squeezed(spec.shape):
             wanted = shape_text(["N", *spec.shape[spec.shape[:1] == (1,) :]])
             raise InputError(
                 f"{quoted(spec.name)} in --inputs is {shape_text(array.shape)}; give N samples as {wanted}"
             )
-        columns.append(read.fitted(array, spec, (), generate.Role()).reshape(len(array), *spec.shape))
+        columns.append(read.fitted(array, spec, (), role).reshape(len(array), *spec.shape))
     if len({len(each) for each in columns}) > 1:
         raise InputError(
             f"the arrays in --inputs {quoted(path)} differ in length; give as many for each input"
@@ -168,6 +168,10 @@ def spread(items: Sequence[T], limit: int) -> list[T]:
 
 def _squeezed(shape: Sequence[int]) -> list[int]:
     return [size for size in shape if size != 1]
+
+
+def _roles(source: Source, workload: Workload) -> list[generate.Role]:
+    return generate.roles(static.static_skeleton(source, workload.inputs), workload.inputs)
 
 
 def _batch_axes(source: Source, workload: Workload) -> Mapping[str, list[int]]:

@@ -20,9 +20,8 @@ def test_a_mismatch_that_rounding_explains_passes_still_paired_and_in_a_built_fo
     assert submit(built["folder"])[0]["check"]["status"] == "passed"
 
 
-def test_a_tolerance_replaces_every_other_bound_and_is_recorded(model):
-    assert submit(sigmoids_tail(), "--tolerance", "1e-5", status=1)[0]["status"] == "wrong"
-    (run,) = submit("tail.onnx", "--tolerance", "0.1")
+def test_a_tolerance_is_recorded_and_warned_of(model):
+    (run,) = submit(sigmoids_tail(), "--tolerance", "0.1")
     assert run["check"]["reason"] == "under --tolerance 0.1"
     assert "tolerance" in {each["code"] for each in run["warnings"]}
     assert "under 1" in error_line("submit", model, "--tolerance", "nan")

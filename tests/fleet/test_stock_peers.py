@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -75,7 +76,9 @@ def test_a_stock_server_serves_a_submit_with_its_unknowns_marked(model, tracker)
     with stock("rpc_server", "--tracker", f"127.0.0.1:{tracker[1]}", "--key", "board")[1]:
         eventually(lambda: directory.read(tracker)["board"].workers)
         device = next(each for each in orch_json("devices")["devices"] if each["name"] == "board")
-        ours, baseline = submit(model, "--devices", "board", "--runtimes", "tvm,onnxruntime", status=1)
+        np.save("samples.npy", np.random.default_rng(0).standard_normal((8, 16, 256)))
+        flags = "--runtimes", "tvm,onnxruntime", "--precision", "fp32,int8", "--calibration", "samples.npy"
+        ours, baseline, in_int8, _ = submit(model, "--devices", "board", *flags, status=1)
         said = orch("profile", model, "--devices", "board", status=1).stderr
     assert "a stock RPC server cannot time kernels" in said.splitlines()[-1]
     assert "other work" not in said  # however slowly it opens a session
@@ -84,6 +87,7 @@ def test_a_stock_server_serves_a_submit_with_its_unknowns_marked(model, tracker)
     assert "shared_process" in {warning["code"] for warning in ours["warnings"]}
     assert set(ours["phases_ms"].values()) == {None}
     assert "no baselines" in baseline["error"]
+    assert in_int8["fidelity"]["samples"] == 2 and in_int8["fidelity"]["snr_db"] > 25
 
 
 def test_our_worker_serves_a_key_on_a_stock_tracker_past_an_idle_connection(model, our_worker):

@@ -26,7 +26,7 @@ class LoadedArtifact:
 
     def __init__(self, module: Any, device: Any, inputs: Sequence[Array], folder: Path | None = None) -> None:
         """`folder` holds the library and any weights apart from it. There is none across an RPC session."""
-        self._device, self._inputs = device, inputs
+        self._device, self._inputs, self._remote = device, inputs, folder is None
         self._on_this_cpu = bool(folder) and device == tvm.cpu()
         self.facts: dict[str, str | bool] = {}
         self._vm = VirtualMachine(module, device)  # this copies the library's own weights to the device
@@ -52,6 +52,8 @@ class LoadedArtifact:
     def copy_in(self) -> None:
         for tensor, array in zip(self._tensors, self._inputs, strict=True):
             tensor.copyfrom(array)
+        if self._remote:  # there, the VM has made copies of its own
+            self._vm.set_input("main", *self._tensors)
         self._device.sync()
 
     def run(self) -> None:

@@ -57,9 +57,9 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
                 check_labels(labels, source, workload)
             guessed = image_warnings(inputs, model, source, shapes) if inputs else ()
             warnings = (*source.warnings, *guessed, *label_warnings(entry, source))
-            warnings += models.noise_warnings(source, workload)
+            fixed = models.noise_warnings(source, workload)  # its own framework would still draw noise
             original = models.original_graph(source, cache, workload) or files.graph
-            about = resolved(entry, model), labels, warnings, source.native
+            about = resolved(entry, model), labels, warnings + fixed, None if fixed else source.native
             base = Prepared(workload, files, original, None, *about, source=source)
             prepared |= {each.workload: each for each in at_precisions(base, request, cache)}
     _check_readers(request, list(prepared.values()))

@@ -53,6 +53,7 @@ class Option:
         "seconds",
         "duration",
         "percent",
+        "number",
         "integer",
         "switch",
     ]
@@ -95,7 +96,21 @@ class Request:
         None, "threshold", "percent", "5%", "Measure until the ratio to OLD is surely over or under this."
     )
     precisions: tuple[str, ...] = _option(
-        ("fp32",), "precision", "words", "A,B", "Of fp32, and on a GPU fp16 and tf32. [default: fp32]"
+        (),
+        "precision",
+        "words",
+        "A,B",
+        "Of fp32, int8, and on a GPU fp16 and tf32. [default: fp32, or int8 for a quantized model]",
+    )
+    calibration: str | None = _option(
+        None,
+        "calibration",
+        "path",
+        "PATH",
+        "Samples to quantize with: .npz or .npy arrays, or a folder of images.",
+    )
+    dataset: str | None = _option(
+        None, "dataset", "path", "DIR", "Images in a folder for each class; measure top-1 accuracy."
     )
     runtimes: tuple[str, ...] = _option(
         ("tvm",),
@@ -131,6 +146,13 @@ class Request:
         False, "cold_cache", "switch", None, "Flush the device's cache before each sample."
     )
     require_idle: bool = _option(False, "require_idle", "switch", None, "Wait while others use the device.")
+    tolerance: float | None = _option(
+        None, "tolerance", "number", "0.01", "The relative error that the output check allows."
+    )
+    no_check: bool = _option(False, "no_check", "switch", None, "Do not check the outputs.")
+    own_precision: bool = (
+        False  # none was asked for, so a quantized model takes int8 in place of `precisions`
+    )
     entries: tuple[ModelEntry, ...] = ()  # more models, from a suite
     against_runs: tuple[int, ...] = ()  # what `against` named when the job was submitted, if it is a REF
 
@@ -149,6 +171,12 @@ class Request:
             raise InputError("--against compares one model with one other; submit the others apart")
         if self.threshold is not None and self.against is None:
             raise InputError("--threshold is a limit on the ratio to an old model; name that with --against")
+        if self.tolerance is not None and not 0 <= self.tolerance < 1:
+            raise InputError(
+                f"--tolerance {self.tolerance:g} is out of range; give a share under 1, such as 0.01"
+            )
+        if self.tolerance is not None and self.no_check:
+            raise InputError("--tolerance has no use under --no-check; drop one of them")
         if small := [batch for each in entries for batch in each.batches if batch < 1]:
             raise InputError(f"--batch {small[0]} is too small; use 1 or more")
         if any(type(count) is not int or count < 1 for count in self.threads):
@@ -157,11 +185,15 @@ class Request:
             flag, seconds = name.replace("_", "-"), getattr(self, name)
             if seconds is not None and not (math.isfinite(seconds) and 0 < seconds <= 1e6):
                 raise InputError(f"--{flag} {seconds:g} is out of range; give seconds above 0, up to 1000000")
+        precisions = _choices("--precision", self.precisions or ("fp32",), PRECISIONS)
+        if self.calibration and "int8" not in precisions:
+            raise InputError("--calibration is for quantizing a model; add --precision int8")
         return dataclasses.replace(
             self,
             models=tuple(dict.fromkeys(self.models)),
             batches=tuple(dict.fromkeys(self.batches)),
-            precisions=_choices("--precision", self.precisions, PRECISIONS),
+            precisions=precisions,
+            own_precision=self.own_precision or not self.precisions,
             runtimes=_choices("--runtimes", self.runtimes, [*RUNTIMES, ALL]),
             threads=tuple(dict.fromkeys(self.threads)),
             schedules=_choices("--schedule", self.schedules, SCHEDULES),
@@ -182,6 +214,10 @@ class Request:
             for each in (*map(ModelEntry, dict.fromkeys(self.models)), *self.entries)
         ]
 
+    def precisions_of(self, own: str) -> tuple[str, ...]:
+        """The precisions for a model that has this one of its own."""
+        return self.precisions if self.precisions and not self.own_precision else (own,)
+
     @property
     def run_timeout_s(self) -> float:
         return self.run_timeout or max(RUN_TIMEOUT_S, 3 * self.max_time)
@@ -200,7 +236,7 @@ OPTIONS: dict[str, Option] = {
 }
 
 
-WORKLOAD_OPTIONS = ("batches", "shapes", "inputs", "pretrained", "precisions")
+WORKLOAD_OPTIONS = ("batches", "shapes", "inputs", "pretrained", "precisions", "calibration")
 BUILD_OPTIONS = (*WORKLOAD_OPTIONS, "schedules", "tuning_log")
 PROFILE_OPTIONS = ("devices", *BUILD_OPTIONS, "max_time", "run_timeout", "queue_timeout", "priority")
 

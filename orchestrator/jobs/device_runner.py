@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from orch_worker.protocol import FaultError
@@ -18,8 +18,11 @@ from orchestrator.errors import OrchError
 from orchestrator.jobs.attempts import Attempts
 from orchestrator.jobs.claim import QueuedJob
 from orchestrator.jobs.recorder import Recorder
+from orchestrator.measure.fidelity import Yardstick
 from orchestrator.measure.values import Limits, ReadyRun, Reference, timeout_message
-from orchestrator.values import Artifact, Blob, Run, RunWarning, Workload, counterpart, is_old
+from orchestrator.values import Artifact, Blob, Run, RunWarning, Workload, counterpart, is_old, size_of
+
+_UNCHECKED = Reference(None, "--no-check was given", "drop it for a checked run")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +31,14 @@ class _Group:
 
     runs: list[Run]
     references: dict[Workload, Future[Reference]]
+    yardsticks: dict[Workload, Future[Yardstick]]
     builds: dict[int, Future[tuple[Artifact, Blob]]]  # by run; a baseline has none
     programs: dict[int, Future[Blob | str]]  # by run, for a baseline of the model's own framework
 
     def pending(self) -> list[Future[Any]]:
         futures: list[Future[Any]] = [
             *self.references.values(),
+            *self.yardsticks.values(),
             *self.builds.values(),
             *self.programs.values(),
         ]
@@ -50,9 +55,7 @@ def comparable(runs: Sequence[Run]) -> list[list[Run]]:
     alike: dict[object, dict[Workload, list[Run]]] = {}
     for run in runs:
         workload = run.cell.workload
-        key = (
-            (workload.batch, workload.precision) if against else tuple(each.shape for each in workload.inputs)
-        )
+        key = size_of(workload) if against else tuple(each.shape for each in workload.inputs)
         alike.setdefault(key, {}).setdefault(workload, []).append(run)
     groups: list[list[Run]] = []
     for workloads in alike.values():
@@ -77,7 +80,9 @@ class DeviceRunner:
             request.cold_cache,
             request.require_idle,
             request.threshold,
+            request.tolerance,
         )
+        self._checks = not request.no_check
         self._waiting: list[_Group] = []
         self._turn = threading.Lock()
 
@@ -111,15 +116,17 @@ class DeviceRunner:
                 for run in runs
                 if run.cell.schedule
             }
-            references = {
-                run.cell.workload: builder.reference(self._prepared[run.cell.workload]) for run in runs
+            references = {each.workload: builder.reference(each) for each in others if self._checks}
+            yardsticks = {
+                each.workload: builder.yardstick(each if self._checks else replace(each, original=None))
+                for each in others
             }
             programs = {
                 run.id: builder.program(prepared)
                 for run in runs
                 if (prepared := self._prepared[run.cell.workload]).is_native_to(run.cell.runtime)
             }
-            self._waiting.append(_Group(runs, references, builds, programs))
+            self._waiting.append(_Group(runs, references, yardsticks, builds, programs))
 
     def _serve(self, device: ResolvedDevice, share: int) -> None:
         """Measure until nothing is left, with up to `share` groups in a lease."""
@@ -156,10 +163,18 @@ class DeviceRunner:
                 prebuilt = prepared.prebuilt is not None
                 if artifact and run.cell.schedule == "auto" and not prebuilt:
                     warnings += self._about_log(run, artifact)
-                about = group.references[prepared.workload].result(), artifact, prepared.labels, warnings
+                reference = group.references[prepared.workload].result() if self._checks else _UNCHECKED
+                about = reference, artifact, prepared.labels, warnings
                 program = group.programs[run.id].result() if run.id in group.programs else None
                 peers = group.runs[0].id, old.id if old else None
-                ready.append(ReadyRun(run.id, run.cell, model, files.feed, *about, *peers, program, prebuilt))
+                ready.append(
+                    ReadyRun(
+                        *(run.id, run.cell, model, files.feed, *about, *peers, program, prebuilt),
+                        provisional=not prebuilt and self._limits.tolerance is None,
+                        wide_weights=bool(prepared.source and prepared.source.wide_weights),
+                        yardstick=group.yardsticks[prepared.workload].result(),
+                    )
+                )
             except OrchError as error:
                 self._recorder.fail([run.id], "build", str(error))
             except FaultError as fault:
@@ -174,14 +189,24 @@ class DeviceRunner:
             self._recorder.stage([run.id], "note", summary)
         return warnings
 
+    def _with_rounding(self, ready: ReadyRun) -> ReadyRun:
+        if not ready.provisional:
+            return ready
+        fitted = self._session.builder.reference_with_rounding(self._prepared[ready.cell.workload])
+        return replace(ready, reference=fitted.result(), provisional=False)
+
     def _measure(self, device: ResolvedDevice, attempts: Attempts) -> None:
-        """Take the runs to their ends. After a lost lease, those left start again from their first round."""
+        """Take the runs to their ends. After a lost lease, those left start again from their first round.
+
+        They do so too after a mismatch that rounding or a baseline's overflowing kernels may explain.
+        """
         left, lease = attempts.left, self._session.lease
         while left:
             try:
-                lease(
+                doubtful = lease(
                     device, self._ticket, attempts.on_event, BENCHMARK, left, self._limits, retry_if=left.keys
                 )
+                left |= {each.run: self._with_rounding(each) for each in doubtful}
             except OverdueError as overdue:
                 message = f"a stock server died or hung, and {timeout_message(self._limits)}"
                 attempts.fail([overdue.step.run], FaultError("unreachable", message))

@@ -10,6 +10,8 @@ from orch_worker.protocol import FaultError, WorkerInfo
 from orch_worker.sampling import Array
 from orchestrator.compiler.records import Choice
 from orchestrator.compiler.search.values import Compiled
+from orchestrator.measure.check import Bounds
+from orchestrator.measure.fidelity import Yardstick
 from orchestrator.models.inputs.labels import Labels
 from orchestrator.values import Artifact, Blob, Cell, Outcome, Run, RunWarning
 
@@ -39,6 +41,8 @@ def over_link() -> Iterator[None]:
 class Reference:
     outputs: Path | None
     description: str  # what made the outputs, or why there are none
+    fix: str = "try real data with --inputs"  # for a run that it cannot check
+    bounds: tuple[Bounds, ...] = ()  # for each output; with none, the precision's own
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,10 @@ class ReadyRun:
     against: int | None = None  # the old run that it is held against
     program: Blob | str | None = None  # what a baseline runs in place of `model`, or why it cannot
     prebuilt: bool = False  # the library was given, and not built for this job
+    provisional: bool = False  # a mismatch is no verdict until the model's rounding has been measured
+    wide_weights: bool = False  # they have a full 8 bits, on which some baselines' kernels overflow
+    overflowed: str | None = None  # what the baseline's fast kernels gave, if it is now to take exact ones
+    yardstick: Yardstick = field(default_factory=Yardstick)
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,7 @@ class Limits:
     cold_cache: bool = False
     require_idle: bool = False
     threshold: float | None = None  # the slowdown against old runs that is to be settled
+    tolerance: float | None = None  # the user's, in place of every other bound
 
 
 def timeout_message(limits: Limits) -> str:

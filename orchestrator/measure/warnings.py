@@ -4,13 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from orch_worker.protocol import WorkerInfo
-from orchestrator import stats
+from orchestrator import stats, text
+from orchestrator.measure.check import TOLERANCE
+from orchestrator.measure.fidelity import is_ruined
 from orchestrator.measure.values import Limits, ReadyRun
 from orchestrator.values import Check, Measurement, Round, RunWarning
 
 _MAX_OUTLIER_SHARE = 0.10
 MAX_OTHER_CPU_SHARE = 0.10
 _MAX_SUSTAINED_SLOWDOWN = 0.03
+_RECALIBRATE = "check that --calibration is prepared as real inputs are, and give those with --inputs"
 
 
 @dataclass(frozen=True)
@@ -110,14 +113,32 @@ def unscheduled(run: Evidence) -> str | None:
 def unchecked(run: Evidence) -> str | None:
     if run.check.status != "skipped":
         return None
-    fix = (
-        "try real data with --inputs"
-        if run.ready.reference.outputs
-        else "check the shapes, inputs and memory"
+    return f"the outputs were not checked: {run.check.reason}; {run.ready.reference.fix}"
+
+
+def tolerance(run: Evidence) -> str | None:
+    given, own = run.limits.tolerance, TOLERANCE[run.ready.cell.workload.precision]
+    if given is None or given <= own or run.check.status != "passed":
+        return None
+    return f"the check allowed {given:g} in place of {own:g}, which may hide a fault; drop --tolerance"
+
+
+def low_fidelity(run: Evidence) -> str | None:
+    found, precision = run.measurement.fidelity, run.ready.cell.workload.precision
+    if not (found and is_ruined(found)) or precision == "fp32":
+        return None
+    fix = _RECALIBRATE if precision == "int8" else "use --precision fp32"
+    return f"{precision} has ruined the outputs ({text.fidelity(found)}); {fix}"
+
+
+def overflow(run: Evidence) -> str | None:
+    if not run.ready.overflowed:
+        return None
+    return (
+        f"ONNX Runtime's default 8-bit kernels overflow on this CPU ({run.ready.overflowed}), so this is the "
+        "time of its exact ones, under session.x64quantprecision; for both speed and right outputs, "
+        "quantize the weights to 7 bits"
     )
-    if run.ready.prebuilt:
-        fix = "for a checked run, submit the model itself"
-    return f"the outputs were not checked: {run.check.reason}; {fix}"
 
 
 def shared_process(run: Evidence) -> str | None:
@@ -162,6 +183,9 @@ def slows_under_load(run: Evidence) -> str | None:
 CATALOGUE: tuple[Callable[[Evidence], str | None], ...] = (
     emulated,
     unchecked,
+    tolerance,
+    low_fidelity,
+    overflow,
     unscheduled,
     slow_fp16,
     gpu_shared,

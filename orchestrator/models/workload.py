@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from orch_worker.host.cache import Cache
 from orchestrator.models import memo
 from orchestrator.models.formats import onnx_file
-from orchestrator.models.graph import graphs, skeleton, static
+from orchestrator.models.graph import graphs, integers, noise, nudge, skeleton, static
 from orchestrator.models.inputs import generate, images, pixels, read
 from orchestrator.models.inputs.shapes import resolve
 from orchestrator.models.source import Shape, Source
-from orchestrator.values import Blob, Model, TensorSpec, Workload, WorkloadFiles
+from orchestrator.values import Blob, Model, RunWarning, TensorSpec, Workload, WorkloadFiles
 
 OPSET = 13  # TVM imports some older operators with their newer meaning
 _LARGEST_WHOLE = onnx_file.MAX_BYTES  # a larger graph has its weights as external data
@@ -44,7 +44,7 @@ def prepare(
     else:
         arrays = read.read_inputs(inputs, [each.name for each in source.inputs]) if inputs else {}
     batch, specs, batch_axes = resolve(source, batch, shapes, {name: a.shape for name, a in arrays.items()})
-    graph = _graph(source, cache, specs, OPSET)
+    graph = graph_of(source, cache, specs)
 
     def write_feed(path: Path) -> None:
         roles = generate.roles(static.static_skeleton(source, specs), specs)
@@ -65,11 +65,47 @@ def prepare(
 
 
 def original_graph(source: Source, cache: Cache, workload: Workload) -> Blob | None:
-    """The workload's graph without the opset upgrade, for reference outputs. None if nothing was upgraded."""
-    if source.opset >= OPSET:
+    """The graph for reference outputs: with no opset upgrade, and exact. None if that is the workload's."""
+    if source.opset >= OPSET and not source.wide_weights:
         return None
-    original = _graph(source, cache, workload.inputs, _OLDEST_REFERENCE_OPSET)
-    return None if original.sha256 == _graph(source, cache, workload.inputs, OPSET).sha256 else original
+    original = graph_of(source, cache, workload.inputs, _OLDEST_REFERENCE_OPSET, source.wide_weights)
+    return None if original.sha256 == graph_of(source, cache, workload.inputs).sha256 else original
+
+
+def nudged_graph(source: Source, cache: Cache, workload: Workload) -> Blob:
+    """The workload's graph with noise of the size of rounding errors. Its weights stay in their own file."""
+    specs = workload.inputs
+
+    def write(path: Path) -> None:
+        nudge.nudge(light := static.static_skeleton(source, specs, OPSET), len(specs))
+        if source.wide_weights:
+            integers.with_unsigned_weights(light)
+        skeleton.join(light, len(specs), source.skeleton, source.weights.path, path, external=True)
+
+    key = memo.key_of("nudged", source.key, source.weights.path.name, [spec.shape for spec in specs])
+    return memo.cached_blob(cache, key, ".onnx", write)
+
+
+def random_operator(source: Source, workload: Workload) -> str | None:
+    """An operator whose noise could not be fixed."""
+    if not noise.random_operator(skeleton.read(source.skeleton)):
+        return None
+    return noise.random_operator(static.static_skeleton(source, workload.inputs))
+
+
+def noise_warnings(source: Source, workload: Workload) -> tuple[RunWarning, ...]:
+    operator = noise.random_operator(skeleton.read(source.skeleton))
+    if not operator or random_operator(source, workload):
+        return ()
+    message = (
+        f"the model's {operator} became a constant, so that every runtime computes the same; "
+        "add the time to draw its noise yourself"
+    )
+    return (RunWarning("fixed_noise", message),)
+
+
+def output_steps(source: Source) -> list[float]:
+    return integers.output_steps(skeleton.read(source.skeleton))
 
 
 def output_shapes(source: Source, workload: Workload) -> list[Shape] | None:
@@ -80,14 +116,18 @@ def output_shapes(source: Source, workload: Workload) -> list[Shape] | None:
     return [tuple(filter(None, shape)) for shape in shapes] if all(map(all, shapes)) else None
 
 
-def _graph(source: Source, cache: Cache, specs: Sequence[TensorSpec], opset: int) -> Blob:
+def graph_of(
+    source: Source, cache: Cache, specs: Sequence[TensorSpec], opset: int = OPSET, unsigned: bool = False
+) -> Blob:
     external = source.weights.size + source.skeleton.stat().st_size > _LARGEST_WHOLE
 
     def write(path: Path) -> None:
         light = static.static_skeleton(source, specs, opset)
+        if unsigned:
+            integers.with_unsigned_weights(light)
         skeleton.join(light, len(specs), source.skeleton, source.weights.path, path, external)
 
-    key = memo.key_of("graph", source.key, [spec.shape for spec in specs], opset)
+    key = memo.key_of("graph", source.key, [spec.shape for spec in specs], opset, unsigned)
     return replace(memo.cached_blob(cache, key, ".onnx", write), parts=(source.weights,) if external else ())
 
 

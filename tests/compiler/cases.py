@@ -14,7 +14,7 @@ from orchestrator.compiler.build import build
 from orchestrator.compiler.target.targets import from_config
 
 
-def _can_run(*flags):
+def can_run(*flags):
     info = Path("/proc/cpuinfo")
     present = set(info.read_text().split()) if info.exists() else set()
     return pytest.mark.skipif(not present.issuperset(flags), reason=f"this CPU lacks {flags[0]}")
@@ -22,8 +22,8 @@ def _can_run(*flags):
 
 # On x86-64, bare llvm has NEON's width. On ARM it is NEON.
 TARGETS = [
-    pytest.param("llvm -mcpu=x86-64-v4", id="avx512", marks=_can_run("avx512f", "avx512vl", "avx512bw")),
-    pytest.param("llvm -mcpu=x86-64-v3", id="avx2", marks=_can_run("avx2", "fma", "bmi2")),
+    pytest.param("llvm -mcpu=x86-64-v4", id="avx512", marks=can_run("avx512f", "avx512vl", "avx512bw")),
+    pytest.param("llvm -mcpu=x86-64-v3", id="avx2", marks=can_run("avx2", "fma", "bmi2")),
     pytest.param("llvm", id=f"plain-{platform.machine()}"),
 ]
 
@@ -98,6 +98,10 @@ class Cases:
     def check(self, folder, target="llvm", schedule="default", precision="fp32", tolerance=5e-5):
         """Compare every output with ONNX Runtime's, and return the kernels."""
         kernels, results = self.run(folder, target, schedule, precision)
+        self.compare(folder, results, tolerance)
+        return kernels
+
+    def compare(self, folder, results, tolerance):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 3
@@ -108,7 +112,6 @@ class Cases:
             if not _agree(result, reference, tolerance)
         ]
         assert not wrong, "\n".join(wrong)
-        return kernels
 
 
 def _agree(result, reference, tolerance):

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from orchestrator import text
 from orchestrator.history.comparing import Db, rank_job
 from orchestrator.history.facts import allowances, device_label, is_cold, unasked_differences
-from orchestrator.history.pairing import Pair, Ranking, across_workloads, median_ms
+from orchestrator.history.pairing import Pair, Ranking, across_workloads, measured, median_ms
 from orchestrator.report import labels
 from orchestrator.report.labels import device_remarks
 from orchestrator.report.terminal.layout import Fields, Grid, Line, bar
@@ -38,12 +38,25 @@ def job_summary(runs: Sequence[Run], db: Db = None) -> RenderableType:
             "place": f"on {labels.place_label(pair.b)}",
             "ratio": text.ratio(pair.comparison),
             "verdict": pair.comparison.verdict,
+            **_trade(pair),
         }
         for pair in pairs
     ]
     against = any(map(is_old, runs))
     heading = Line("Latency of the new over the old:" if against else "Latency across workloads:", bold=True)
     return Group(summary, Line(), heading, Grid(rows, headings=False, indent="  "), *cautions(pairs, against))
+
+
+def _trade(pair: Pair) -> dict[str, str]:
+    """For two precisions of a model, the speed-up and what it costs."""
+    a, b = pair.a.cell.workload, pair.b.cell.workload
+    if a.precision == b.precision or not (a.model == b.model or is_old(pair.a)):
+        return {"speed-up": "", "cost": ""}
+    fidelity = measured(pair.b).fidelity
+    return {
+        "speed-up": f"speed-up {text.times(1 / pair.comparison.ratio)}",
+        "cost": f"SNR {fidelity.snr_db:.1f} dB" if fidelity else "",
+    }
 
 
 def rankings_summary(rankings: Sequence[Ranking], *, dated: bool = False) -> RenderableType:
@@ -95,6 +108,9 @@ def pair_summary(pair: Pair) -> RenderableType:
     parts: list[RenderableType] = [
         Grid(rows, right=_NUMBERS, optional=("peak MB", "items/s", "check", "kernels")),
         Line(),
+    ]
+    parts += [
+        Line(f"Run {run.id}: {', '.join(its.values())}.") for run in (a, b) if (its := labels.quality(run))
     ]
     parts += [*map(Line, labels.allowed((a, b))), *cautions([pair])]
     verdict = f"Run {b.id} {_VERDICTS[pair.comparison.verdict]} run {a.id}"
@@ -148,7 +164,7 @@ def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
         row[""] = bar(median_ms(run), median_ms(ranking.ranked[-1]), BAR_WIDTH)
     yield Grid(rows, right=_NUMBERS, picture="")
     for run in ranking.ranked:
-        if remarks := [*allowances(run), *device_remarks(run)]:
+        if remarks := [*allowances(run), *device_remarks(run), *labels.quality(run).values()]:
             yield Line(f"Run {run.id}: {', '.join(remarks)}.")
     if ranking.pairs:
         fastest = ranking.ranked[0]

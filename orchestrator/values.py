@@ -19,6 +19,8 @@ Origin = Literal["tuned", "ruled", "unscheduled"]
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
 Stop = Literal["precise", "budget", "decided"]
 
+PINNED = ".orch.pinned"  # after an input's name, names the initializer with the value that it is compiled for
+INTEGER = "int8_"  # begins the name of each kernel that multiplies quantized values
 PRECISIONS = ("fp32", "fp16", "tf32", "int8")
 SCHEDULES = ("auto", "default", "stock")
 NO_DEVICE_CODES = frozenset({"unreachable", "queue_timeout", "controller", "upload", "worker", "worker_disk"})

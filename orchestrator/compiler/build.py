@@ -72,7 +72,8 @@ def build(
             ):
                 (module, kernels), as_stock = found, True
             elif as_stock:
-                module, kernels = stock.lower(read_whole(graph), resolved, precision)
+                frontend.check_operators(model := read_whole(graph), expanding=False)
+                module, kernels = stock.lower(model, resolved, precision)
             else:
                 backend = backend_of(resolved)
                 machine = backend.machine(resolved, precision)

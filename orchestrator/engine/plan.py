@@ -53,14 +53,16 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
             continue
         for batch in entry.batches or (None,):
             workload, files = models.prepare(model, source, cache, batch=batch, shapes=shapes, inputs=inputs)
+            pinned = models.with_pinned_inputs(source, workload, files.feed)
+            files = replace(files, graph=models.graph_of(pinned, cache, workload.inputs))
             if labels:
                 check_labels(labels, source, workload)
             guessed = image_warnings(inputs, model, source, shapes) if inputs else ()
-            warnings = (*source.warnings, *guessed, *label_warnings(entry, source))
+            warnings = (*pinned.warnings, *guessed, *label_warnings(entry, source))
             fixed = models.noise_warnings(source, workload)  # its own framework would still draw noise
-            original = models.original_graph(source, cache, workload) or files.graph
+            original = models.original_graph(pinned, cache, workload) or files.graph
             about = resolved(entry, model), labels, warnings + fixed, None if fixed else source.native
-            base = Prepared(workload, files, original, None, *about, source=source)
+            base = Prepared(workload, files, original, None, *about, source=pinned)
             prepared |= {each.workload: each for each in at_precisions(base, request, cache)}
     _check_readers(request, list(prepared.values()))
     return list(prepared.values())

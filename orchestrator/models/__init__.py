@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         output_steps,
         prepare,
         random_operator,
+        with_pinned_inputs,
     )
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "parse_shapes",
     "prepare",
     "random_operator",
+    "with_pinned_inputs",
 ]
 _MODULES = {
     "Source": "source",
@@ -48,6 +50,7 @@ _MODULES = {
     "parse_shapes": "inputs.shapes",
     "prepare": "workload",
     "random_operator": "workload",
+    "with_pinned_inputs": "workload",
 }
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from numpy.typing import NDArray
 from onnx import ModelProto
 
 from orchestrator.models.inputs.preprocessing import Preprocessing
@@ -69,6 +71,8 @@ class Source:
     preprocessing: Preprocessing | None = None
     warnings: tuple[RunWarning, ...] = ()
     seeded: bool = False
+    # The inputs that are compiled as constants.
+    pinned: Mapping[str, NDArray[Any]] = field(default_factory=dict, kw_only=True)
     quantized: bool = False  # its own precision is int8
     wide_weights: bool = False  # it is quantized, with signed weights of a full 8 bits
     widened: str | None = None  # the 16-bit type that its file has, where this graph has float32

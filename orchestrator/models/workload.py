@@ -12,13 +12,15 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from orch_worker import sampling
 from orch_worker.host.cache import Cache
 from orchestrator.models import memo
 from orchestrator.models.formats import onnx_file
-from orchestrator.models.graph import graphs, integers, noise, nudge, skeleton, static
+from orchestrator.models.graph import graphs, integers, noise, nudge, pinned, skeleton, static
 from orchestrator.models.inputs import generate, images, pixels, read
 from orchestrator.models.inputs.shapes import resolve
 from orchestrator.models.source import Shape, Source
+from orchestrator.text import listed, one_line
 from orchestrator.values import Blob, Model, RunWarning, TensorSpec, Workload, WorkloadFiles
 
 OPSET = 13  # TVM imports some older operators with their newer meaning
@@ -62,6 +64,23 @@ def prepare(
     key = memo.key_of("feed", source.key, [astuple(spec) for spec in specs], batch_axes, contents)
     feed = memo.cached_blob(cache, key, ".npz", write_feed)
     return Workload(model, batch, "fp32", specs, feed.sha256), WorkloadFiles(graph, feed)
+
+
+def with_pinned_inputs(source: Source, workload: Workload, feed: Blob) -> Source:
+    """The source with its inputs that only set a shape or pick a branch fixed at their values in `feed`."""
+    shapes = {spec.name: spec.shape for spec in workload.inputs}
+    if not (names := pinned.structural_inputs(skeleton.read(source.skeleton), shapes)):
+        return source
+    values = {name: a for name, a in zip(shapes, sampling.unpack(feed.path), strict=True) if name in names}
+    key = memo.key_of("pinned", source.key, {name: value.tolist() for name, value in values.items()})
+    shown = listed(f"{name}={one_line(value.tolist(), 40)}" for name, value in values.items())
+    message = (
+        f"TVM compiles the model for {shown}, which only sets a shape or a branch; "
+        "give other values with --inputs"
+    )
+    return replace(
+        source, key=key, pinned=values, warnings=(*source.warnings, RunWarning("fixed_inputs", message))
+    )
 
 
 def original_graph(source: Source, cache: Cache, workload: Workload) -> Blob | None:

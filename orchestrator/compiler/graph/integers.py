@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.compiler.graph import qdq, windows
+from orchestrator.compiler.graph import windows
 from orchestrator.compiler.graph.access import Shape
 from orchestrator.compiler.graph.editor import Editor, at_each
+from orchestrator.compiler.graph.expansions import qdq
 from orchestrator.compiler.graph.ir import (
     BYTES,
     Array,
@@ -20,14 +21,15 @@ from orchestrator.compiler.graph.ir import (
     Graph,
     Node,
     Transpose,
+    attributes,
+    require,
 )
-from orchestrator.compiler.graph.load import attributes
-from orchestrator.compiler.graph.rewriter import Rewriter, require
+from orchestrator.compiler.graph.rewriter import Rewriter
 from orchestrator.compiler.graph.rewrites import REWRITES, rewrite
 from orchestrator.compiler.graph.specs import NARROW_SUM, WORD, Concat, Conv, MatMul
 
 _QUANTIZED = {*BYTES, "int16", "uint16"}
-_MOVES = ("Concat", "DepthToSpace", "Expand", "Gather", "MaxPool", "Resize", "Slice", "Split", "Transpose")
+_MOVES = ("Concat", "DepthToSpace", "Expand", "Gather", "MaxPool", "Slice", "Split", "Transpose")
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def rewrite_quantized(graph: Graph, types: Callable[[Array, int], Sequence[str]]
     rules = {"Cast": _cast, "Conv": state.conv, "Gemm": state.gemm, "MatMul": state.gemm}
     rules |= {"QuantizeLinear": _quantize, "DequantizeLinear": state.dequantize}
     rewrite(graph, rules, {*_QUANTIZED, "float32", "int32"})
-    rewrite(graph, {name: REWRITES[name] for name in _MOVES}, _QUANTIZED)
+    rewrite(graph, {name: REWRITES[name] for name in _MOVES} | {"Resize": windows.repeat_pixels}, _QUANTIZED)
     at_each("add", _quantize_as_stored)(graph)
     graph.quantized.clear()
 
@@ -68,6 +70,10 @@ def _parameters(r: Rewriter) -> tuple[str, str]:
 def _quantize(r: Rewriter) -> str:
     require(r.graph.dtypes[r.x] == "float32" and r.graph.dtypes[r.node.output] in _QUANTIZED)
     (scale, zero), limits = _parameters(r), np.iinfo(r.graph.dtypes[r.node.output])
+    if scale not in r.graph.constants:  # a computed scale divides some values exactly, which makes ties
+        return r.apply(
+            "quantize", r.apply("div", r.x, scale, dtype="float32"), 1.0, zero, limits.min, limits.max
+        )
     return r.apply("quantize", r.x, _folded(r, "div", 1.0, scale), zero, limits.min, limits.max)
 
 

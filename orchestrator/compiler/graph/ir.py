@@ -1,7 +1,8 @@
 """The graph that the passes work on."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,25 @@ from orchestrator.compiler.graph.specs import Core
 
 Array = NDArray[Any]
 BYTES = ("int8", "uint8")
+
+
+class NoRule(Exception):
+    """This form of the operator is left to TVM's converter. The text, if any, says what is unusual."""
+
+
+def require(condition: object, otherwise: str = "") -> None:
+    if not condition:
+        raise NoRule(otherwise)
+
+
+def attributes(proto: onnx.NodeProto) -> dict[str, Any]:
+    values = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in proto.attribute}
+    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+
+
+def subgraphs(proto: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in proto.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
 @dataclass(frozen=True)
@@ -47,6 +67,8 @@ class Foreign:
     """An ONNX node as it came. Those that no rewrite replaces go to TVM's converter."""
 
     proto: onnx.NodeProto
+    opset: int
+    unusual: str = ""  # why it has no expansion, where others of its operator do
 
 
 Op = Core | Elementwise | Reshape | Broadcast | Transpose | Slice | Foreign
@@ -78,12 +100,12 @@ class Graph:
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    opset: int
     nodes: list[Node] = field(default_factory=list)
     constants: dict[str, Array] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     dtypes: dict[str, str] = field(default_factory=dict)
     quantized: dict[str, QuantizedWeights] = field(default_factory=dict)  # of the constants made so
+    serials: Iterator[int] = field(default_factory=itertools.count)  # for the names that expansions make
 
     def declare(self, shape: Iterable[int], dtype: str = "float32", name: str | None = None) -> str:
         name = name or f"\0{len(self.shapes)}"  # no exporter writes such a name

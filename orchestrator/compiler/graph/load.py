@@ -3,16 +3,17 @@
 import math
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from orch_worker import weights
-from orchestrator.compiler.graph import qdq
-from orchestrator.compiler.graph.ir import Array, Foreign, Graph, Node
+from orchestrator.compiler.graph import expansions
+from orchestrator.compiler.graph.expansions import qdq
+from orchestrator.compiler.graph.ir import Array, Foreign, Graph, Node, NoRule, attributes, subgraphs
 from orchestrator.errors import BuildError
+from orchestrator.values import PINNED
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _SHAPE_DATA_LIMIT = 1024  # elements; a larger constant is a weight, and decides no shape
@@ -21,45 +22,50 @@ _SHAPE_DATA_LIMIT = 1024  # elements; a larger constant is a weight, and decides
 def load(model: onnx.ModelProto) -> Graph:
     source = model.graph
     opset = next(entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS)
-    graph = Graph(tuple(i.name for i in source.input), tuple(o.name for o in source.output), opset)
+    graph = Graph(tuple(i.name for i in source.input), tuple(o.name for o in source.output))
     for value in source.input:
         _declare(graph, value.name, value.type)
         if value.name not in graph.shapes:
             raise BuildError(
                 f"the input {value.name!r} is not a tensor of fixed shape; give one with --shape"
             )
-    pending = deque(_enter(graph, source))
+    pending = deque((proto, opset) for proto in _enter(graph, source))
+    graph.constants |= {
+        name: graph.constants[name + PINNED] for name in graph.inputs if name + PINNED in graph.constants
+    }
     while pending:
-        proto = pending.popleft()
-        if proto.op_type == "If" and proto.input[0] in graph.constants:
-            branch = attributes(proto)["then_branch" if graph.number(proto.input[0]) else "else_branch"]
-            pairs = zip(branch.output, proto.output, strict=True)
-            results = [helper.make_node("Identity", [inner.name], [outer]) for inner, outer in pairs]
-            pending.extendleft(reversed([*_enter(graph, branch), *results]))
-        elif proto.op_type in qdq.OPERATORS and (nodes := qdq.expand(graph, proto, attributes(proto))):
-            pending.extendleft(reversed(nodes))
-        elif (values := _evaluate(graph, proto)) is not None:
-            for name, array in zip(filter(None, proto.output), values, strict=True):
-                graph.constant(array, name)
-        else:
-            _infer(graph, proto)
-            origin = ((len(graph.nodes), proto.op_type),)
-            outputs = tuple(filter(None, proto.output))
-            # A copy, since a part of a protobuf keeps the whole model in memory.
-            copy = onnx.NodeProto.FromString(proto.SerializeToString())
-            graph.nodes.append(Node(Foreign(copy), tuple(_reads(proto)), outputs, origin))
+        pending.extendleft(reversed(_add(graph, *pending.popleft())))
     graph.prune()
     return graph
 
 
-def attributes(proto: onnx.NodeProto) -> dict[str, Any]:
-    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in proto.attribute}
-    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
-
-
-def subgraphs(proto: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in proto.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+def _add(graph: Graph, proto: onnx.NodeProto, opset: int) -> list[tuple[onnx.NodeProto, int]]:
+    """Compute a node now, or add it to the graph, or return the nodes that stand for it."""
+    if proto.op_type == "If" and proto.input[0] in graph.constants:
+        branch = attributes(proto)["then_branch" if graph.number(proto.input[0]) else "else_branch"]
+        pairs = zip(branch.output, proto.output, strict=True)
+        results = [helper.make_node("Identity", [inner.name], [outer]) for inner, outer in pairs]
+        return [(each, opset) for each in (*_enter(graph, branch), *results)]
+    if (values := _evaluate(graph, proto, opset)) is not None:
+        for name, array in zip(filter(None, proto.output), values, strict=True):
+            graph.constant(array, name)
+        return []
+    unusual = ""
+    if expansions.covers(proto, opset):
+        try:
+            return expansions.expand(graph, proto, opset)
+        except NoRule as refusal:
+            unusual = str(refusal)
+    _infer(graph, proto, opset)
+    outputs = tuple(filter(None, proto.output))
+    if outputs and all(0 in graph.shapes.get(name, ()) for name in outputs):
+        for name in outputs:
+            graph.constant(np.zeros(graph.shapes[name], graph.dtypes[name]), name)
+        return []
+    # A copy, since a part of a protobuf keeps the whole model in memory.
+    op = Foreign(onnx.NodeProto.FromString(proto.SerializeToString()), opset, unusual)
+    graph.nodes.append(Node(op, tuple(_reads(proto)), outputs, ((len(graph.nodes), proto.op_type),)))
+    return []
 
 
 def _enter(graph: Graph, source: onnx.GraphProto) -> list[onnx.NodeProto]:
@@ -77,7 +83,7 @@ def _reads(proto: onnx.NodeProto) -> Iterator[str]:
         yield from (name for name in names if name not in local)
 
 
-def _evaluate(graph: Graph, proto: onnx.NodeProto) -> list[Array] | None:
+def _evaluate(graph: Graph, proto: onnx.NodeProto, opset: int) -> list[Array] | None:
     """The node's outputs, if they are known before the model runs."""
     op, names = proto.op_type, list(filter(None, proto.input))
     if op in ("Shape", "Size") and names[0] in graph.shapes:
@@ -86,7 +92,9 @@ def _evaluate(graph: Graph, proto: onnx.NodeProto) -> list[Array] | None:
         return [np.array(value, np.int64)]
     if op == "CastLike" and names[0] in graph.constants and names[1] in graph.dtypes:
         return [graph.constants[names[0]].astype(graph.dtypes[names[1]])]
-    if proto.domain not in STANDARD_DOMAINS or not all(name in graph.constants for name in names):
+    if proto.domain not in STANDARD_DOMAINS or not all(name in graph.constants for name in _reads(proto)):
+        return None
+    if any(subgraphs(proto)):  # the reference would not see the tensors around it
         return None
     if op == "Constant" and proto.attribute[0].name == "value":
         return [numpy_helper.to_array(proto.attribute[0].t)]
@@ -100,7 +108,7 @@ def _evaluate(graph: Graph, proto: onnx.NodeProto) -> list[Array] | None:
     inputs = [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(names)]
     outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
     try:
-        evaluator = ReferenceEvaluator(helper.make_graph([proto], op, inputs, outputs), {"": graph.opset})
+        evaluator = ReferenceEvaluator(helper.make_graph([proto], op, inputs, outputs), {"": opset})
         values = evaluator.run(None, {name: graph.constants[name] for name in names})
     except Exception:  # the reference lacks some operators and versions; those run with the model
         return None
@@ -108,7 +116,7 @@ def _evaluate(graph: Graph, proto: onnx.NodeProto) -> list[Array] | None:
     return tensors if len(tensors) == len(outputs) else None
 
 
-def _infer(graph: Graph, proto: onnx.NodeProto) -> None:
+def _infer(graph: Graph, proto: onnx.NodeProto, opset: int) -> None:
     names = list(_reads(proto))
     if proto.domain not in STANDARD_DOMAINS or not all(name in graph.shapes for name in names):
         return
@@ -125,11 +133,11 @@ def _infer(graph: Graph, proto: onnx.NodeProto) -> None:
     }
     try:
         inferred = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(proto.op_type, graph.opset),
+            onnx.defs.get_schema(proto.op_type, opset),
             proto,
             types,
             data,
-            opset_imports=[helper.make_opsetid("", graph.opset)],
+            opset_imports=[helper.make_opsetid("", opset)],
         )
     except (onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return  # TVM's converter has the last word

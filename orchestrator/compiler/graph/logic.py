@@ -1,7 +1,7 @@
 """Comparisons, Where and casts as elementwise functions, so that they fuse. A truth value is 0 or 1."""
 
-from orchestrator.compiler.graph.ir import Graph
-from orchestrator.compiler.graph.rewriter import Rewriter, require
+from orchestrator.compiler.graph.ir import Graph, require
+from orchestrator.compiler.graph.rewriter import Rewriter
 from orchestrator.compiler.graph.rewrites import Rules, rewrite
 
 _EXACT = {"float32", "bool"}  # formulas compute in float32, which does not hold every integer

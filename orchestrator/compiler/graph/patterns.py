@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from orchestrator.compiler.graph.ir import Elementwise, Foreign, Graph, Node
-from orchestrator.compiler.graph.load import attributes
+from orchestrator.compiler.graph.ir import Elementwise, Foreign, Graph, Node, attributes
 from orchestrator.compiler.graph.specs import Conv, Normalize, Reduce
 
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import onnx
-
 from orchestrator.compiler.graph import ir
 from orchestrator.compiler.graph.access import Access, Shape
 from orchestrator.compiler.graph.fuse import fuse
@@ -24,6 +22,8 @@ from orchestrator.compiler.graph.specs import (
 )
 
 _FEW_CHANNELS = 8  # a convolution reads an image with fewer in whatever layout it has
+# Other scales and zero points are operands, so that equal layers share a kernel.
+_SHARED_NUMBERS = (0, 1, -128, 127, 255)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Launch:
 class Convert:
     """A node for TVM's converter."""
 
-    proto: onnx.NodeProto
+    op: ir.Foreign
     buffers: Mapping[str, str]  # for each tensor that it reads, a buffer that holds it in row-major order
     shapes: str
 
@@ -80,7 +80,7 @@ class _Planner:
         node = group[0]
         if isinstance(node.op, ir.Foreign):
             buffers = {name: self.row_major(name) for name in node.inputs}
-            self.steps.append(Convert(node.op.proto, buffers, self._describe(node.inputs, node.output)))
+            self.steps.append(Convert(node.op, buffers, self._describe(node.inputs, node.output)))
         elif isinstance(node.op, Core | ir.Elementwise):
             self._launch(group)
         else:
@@ -190,7 +190,8 @@ class _Planner:
             for name in node.inputs:
                 if name in values:
                     continue
-                if (number := self.graph.number(name)) is not None:
+                number, requantizes = self.graph.number(name), node.op.function.endswith("quantize")
+                if number is not None and (number in _SHARED_NUMBERS or not requantizes):
                     terms.append(Term("number", number=number))
                 else:
                     terms.append(Term("operand", (len(operands),)))

@@ -7,17 +7,17 @@ import numpy as np
 import onnx
 
 from orchestrator.compiler.graph.access import Shape
-from orchestrator.compiler.graph.ir import Array, Elementwise, Graph, Node, Op, Reshape, Transpose
-from orchestrator.compiler.graph.load import attributes
-
-
-class NoRule(Exception):
-    """This form of the operator is left to TVM's converter."""
-
-
-def require(condition: object) -> None:
-    if not condition:
-        raise NoRule
+from orchestrator.compiler.graph.ir import (
+    Array,
+    Elementwise,
+    Graph,
+    Node,
+    Op,
+    Reshape,
+    Transpose,
+    attributes,
+    require,
+)
 
 
 class Rewriter:

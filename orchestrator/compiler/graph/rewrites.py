@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from orchestrator.compiler.graph import windows
-from orchestrator.compiler.graph.ir import Broadcast, Foreign, Graph, Node, Reshape, Slice
+from orchestrator.compiler.graph import resize, windows
+from orchestrator.compiler.graph.ir import Broadcast, Foreign, Graph, Node, NoRule, Reshape, Slice, require
 from orchestrator.compiler.graph.load import STANDARD_DOMAINS
-from orchestrator.compiler.graph.rewriter import NoRule, Rewriter, require
+from orchestrator.compiler.graph.rewriter import Rewriter
 from orchestrator.compiler.graph.specs import Concat, Gather, MatMul, Normalize, Reduce, Softmax
 
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
@@ -110,8 +110,8 @@ def _matmul(r: Rewriter) -> str:
 
 
 def _gemm(r: Rewriter) -> str:
-    require(len(r.shape(r.x)) == len(r.shape(r.inputs[1])) == 2)
-    a = r.transpose(r.x, (1, 0)) if r.attrs.get("transA") else r.x
+    require((rank := len(r.shape(r.x))) >= len(r.shape(r.inputs[1])) == 2)
+    a = r.transpose(r.x, (*range(rank - 2), rank - 1, rank - 2)) if r.attrs.get("transA") else r.x
     b = r.transpose(r.inputs[1], (1, 0)) if r.attrs.get("transB") else r.inputs[1]
     alpha, beta = r.attrs.get("alpha", 1.0), r.attrs.get("beta", 1.0)
     result = r.emit(MatMul(), [a, b], r.out_shape)
@@ -254,7 +254,7 @@ REWRITES: Rules = {
     "ReduceMin": lambda r: _reduce(r, "min"),
     "ReduceSum": lambda r: _reduce(r, "sum"),
     "Relu": lambda r: r.apply("max", r.x, 0.0),
-    "Resize": windows.resize,
+    "Resize": resize.resize,
     "RMSNormalization": _rms_norm,
     "Slice": _slice,
     "Softmax": lambda r: r.emit(Softmax((r.axis(-1),), log=False), [r.x], r.out_shape),

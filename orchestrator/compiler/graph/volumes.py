@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from orchestrator.compiler.graph.ir import Broadcast, Graph, Slice
-from orchestrator.compiler.graph.rewriter import Rewriter, require
+from orchestrator.compiler.graph.ir import Broadcast, Graph, Slice, require
+from orchestrator.compiler.graph.rewriter import Rewriter
 from orchestrator.compiler.graph.rewrites import rewrite
 from orchestrator.compiler.graph.specs import Concat, Conv, Window
 

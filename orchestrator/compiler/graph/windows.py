@@ -3,8 +3,8 @@
 import numpy as np
 
 from orchestrator.compiler.graph.access import Shape
-from orchestrator.compiler.graph.ir import Broadcast
-from orchestrator.compiler.graph.rewriter import Rewriter, require
+from orchestrator.compiler.graph.ir import Broadcast, require
+from orchestrator.compiler.graph.rewriter import Rewriter
 from orchestrator.compiler.graph.specs import Conv, Core, Pair, Pool, Window
 
 _REPEATING = (
@@ -39,7 +39,7 @@ def pool(r: Rewriter) -> str:
     return _slide(r, Pool("max" if r.op_type == "MaxPool" else mean, window_of(r, r.attrs["kernel_shape"])))
 
 
-def resize(r: Rewriter) -> str:
+def repeat_pixels(r: Rewriter) -> str:
     """Nearest-neighbour upsampling by whole factors, which only repeats pixels."""
     require(r.attrs.get("mode", "nearest") == "nearest" and len(r.out_shape) == 4 and "axes" not in r.attrs)
     mapping = r.attrs.get("coordinate_transformation_mode", "half_pixel")

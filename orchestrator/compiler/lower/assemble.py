@@ -15,15 +15,15 @@ from orchestrator.compiler.graph.ir import Graph
 from orchestrator.compiler.graph.plan import Convert, Launch, Plan
 from orchestrator.compiler.graph.specs import Spec
 from orchestrator.compiler.key import kernel_key
-from orchestrator.compiler.lower.frontend import convert_node
+from orchestrator.compiler.lower.frontend import check_form, convert_node
 from orchestrator.compiler.lower.weights import Weights
 from orchestrator.compiler.records import Choices
 from orchestrator.compiler.schedules import traces
 from orchestrator.compiler.schedules.backend import Backend, Rule
 from orchestrator.compiler.schedules.candidates import resolved
-from orchestrator.values import Kernel, Origin
+from orchestrator.text import quoted
+from orchestrator.values import INTEGER, Kernel, Origin
 
-INTEGER = "int8_"
 _END_OF_STEP = "end_of_step_"  # names a variable, which survives legalization, where a step's calls end
 
 
@@ -82,6 +82,7 @@ class _Main:
         self.builder = relax.BlockBuilder()
         self.values: dict[str, Any] = {}
         self.functions: dict[Spec, tuple[Any, Rule, Any]] = {}
+        self.packed: dict[tuple[Any, ...], Any] = {}  # the steps of a loop share their weights
         self.kernels: dict[str, Kernel] = {}
 
     def build(self, plan: Plan) -> Any:
@@ -126,15 +127,27 @@ class _Main:
         ]
         if step.weights:
             assert rule.pack
-            packed = rule.pack(spec, params, self.graph.constants[step.weights])
-            args.insert(len(spec.inputs), self.weights.value(packed.reshape(-1), opaque=True))
+            if (
+                use := (
+                    step.weights,
+                    spec.core,
+                    spec.inputs[0].dtype,
+                    spec.inputs[0].strides,
+                    rule.name,
+                    params,
+                )
+            ) not in self.packed:
+                packed = rule.pack(spec, params, self.graph.constants[step.weights])
+                self.packed[use] = self.weights.value(packed.reshape(-1), opaque=True)
+            args.insert(len(spec.inputs), self.packed[use])
         call = relax.call_tir(symbol, args, relax.TensorType((spec.out.size,), spec.out.dtype))
         self.values[step.out] = self.builder.emit(call)
 
     def _convert(self, step: Convert, position: int) -> None:
         inputs = {name: self._tensor(name, buffer) for name, buffer in step.buffers.items()}
-        with explained(f"TVM cannot convert {step.proto.op_type} ({step.shapes})"):
-            for name, value in convert_node(self.builder, step.proto, inputs, self.graph.opset).items():
+        with explained(_failure(step)):
+            check_form(step.op, self.graph.dtypes)
+            for name, value in convert_node(self.builder, step.op, inputs).items():
                 self.values[name] = self._settle(name, value)
         self.builder.emit(relax.Tuple([]), f"{_END_OF_STEP}{position}_")
 
@@ -144,8 +157,14 @@ class _Main:
         if not isinstance(value, relax.Call | relax.Var):
             return value  # constants, shapes and sequences, which later conversions look into
         value = self.builder.emit(value)
-        if name not in self.graph.shapes or not isinstance(value.ty, relax.TensorType):
+        if not isinstance(value.ty, relax.TensorType):
             return value
+        if name not in self.graph.shapes:
+            if value.ty.shape is not None or value.ty.ndim < 0:
+                return value
+            # TVM makes kernels only for sizes that have names.
+            sizes = [tvm.tirx.Var(f"size{axis}", "int64") for axis in range(value.ty.ndim)]
+            return self.builder.match_cast(value, relax.TensorType(sizes, value.ty.dtype))
         shape, found = self.graph.shapes[name], _static_shape(value)
         if found is None:
             return self.builder.match_cast(value, relax.TensorType(shape, self.graph.dtypes[name]))
@@ -159,12 +178,29 @@ class _Main:
         )
 
     def _shaped(self, buffer: str, shape: tuple[int, ...]) -> Any:
+        if buffer in self.graph.constants and 0 in shape:  # TVM saves an empty constant, and cannot load it
+            return self.builder.emit(
+                relax.op.builtin.alloc_tensor(relax.ShapeExpr(shape), self.graph.dtypes[buffer], 0)
+            )
         if buffer in self.graph.constants:
             return self.weights.value(self.graph.constants[buffer].reshape(shape))
         value = self.values[buffer]
         if _static_shape(value) == shape:
             return value
         return self.builder.emit(relax.op.reshape(value, relax.ShapeExpr(shape)))
+
+
+def _failure(step: Convert) -> str:
+    proto = step.op.proto
+    name = proto.name or proto.output[0].partition("\0")[0]
+    unusual = f", as {step.op.unusual}" if step.op.unusual else ""
+    return f"cannot compile the {proto.op_type} node {quoted(name)} ({step.shapes}){unusual}"
+
+
+def _lacks_kernel(value: Any) -> bool:
+    """Whether it is a call that legalization had to leave."""
+    is_operator = isinstance(value, relax.Call) and isinstance(value.op, tvm.ir.Op)
+    return is_operator and value.op.name != "relax.reshape" and value.op.get_attr("FLegalize") is not None
 
 
 @contextmanager
@@ -189,14 +225,18 @@ def _account(
 ) -> tuple[Kernel, ...]:
     """Schedule the kernels that TVM's converter made, in place, and count the calls of every kernel."""
     kernels, calls = dict(ours), Counter[str]()
-    unclaimed: list[str] = []
+    unclaimed, lacking = list[str](), False
     for binding in (binding for block in module["main"].body.blocks for binding in block.bindings):
         names = kernel_calls(module, binding.value)
         calls.update(names)
         unclaimed += names
+        lacking |= _lacks_kernel(binding.value)
         if binding.var.name.startswith(_END_OF_STEP):
             step = plan.steps[int(binding.var.name.removeprefix(_END_OF_STEP).partition("_")[0])]
             assert isinstance(step, Convert)
+            if lacking:
+                with explained(_failure(step)):
+                    raise ValueError("TVM has no kernel for it where a size depends on the data")
             for name in unclaimed:
                 if name not in kernels:
                     key = traces.key_of(module[name])
@@ -204,6 +244,6 @@ def _account(
                     module[name], origin = (
                         backend.schedule_generic(module[name]) if tuned is None else (tuned, "tuned")
                     )
-                    kernels[name] = Kernel(name, origin, (step.proto.op_type,), step.shapes, 0, 0, key)
+                    kernels[name] = Kernel(name, origin, (step.op.proto.op_type,), step.shapes, 0, 0, key)
             unclaimed.clear()
     return tuple(replace(kernels[name], calls=count) for name, count in calls.items())

@@ -1,5 +1,7 @@
 """TVM's ONNX converter: what it accepts, and how to use it for a single node."""
 
+import functools
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -7,8 +9,9 @@ import onnx
 from onnx import helper
 from tvm.relax.frontend.onnx import onnx_frontend
 
-from orchestrator.compiler.graph import qdq
-from orchestrator.compiler.graph.load import STANDARD_DOMAINS, subgraphs
+from orchestrator.compiler.graph import expansions
+from orchestrator.compiler.graph.ir import Foreign, attributes, subgraphs
+from orchestrator.compiler.graph.load import STANDARD_DOMAINS
 from orchestrator.errors import BuildError
 
 # The converter looks operators up by name alone. These are the ones that it reads as ONNX Runtime's.
@@ -16,24 +19,42 @@ _MICROSOFT = {
     *("Attention", "BiasGelu", "EmbedLayerNormalization", "FastGelu", "Gelu"),
     *("MatMulInteger16", "SkipLayerNormalization"),
 }
+_WRONG_WITH: dict[str, tuple[str, object]] = {"RoiAlign": ("mode", "max")}
 
 
-def check_operators(model: onnx.ModelProto) -> None:
-    """Raise one error that lists every operator that cannot be compiled."""
-    # ONNX's own Attention takes other inputs than the one that the converter knows.
-    known = {"If", *onnx_frontend._get_convert_map()} - {"Attention"}
-    names = sorted(set(_unsupported(model.graph, known)))
-    if names:
+def check_operators(model: onnx.ModelProto, expanding: bool = True) -> None:
+    """Raise one error that lists every operator that cannot be compiled. TVM's own pipeline expands none."""
+    opset = next(entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS)
+    unknown = (node for node in _all_nodes(model.graph) if not _converts(node))
+    lacking = (node for node in unknown if not (expanding and expansions.covers(node, opset)))
+    if names := sorted({f"{node.domain}.{node.op_type}".lstrip(".") for node in lacking}):
         raise BuildError(
             f"TVM does not support the operator{'s' * (len(names) > 1)} {', '.join(names)}; "
             "export the model another way, or time it with --runtimes onnxruntime"
         )
 
 
-def convert_node(
-    builder: Any, proto: onnx.NodeProto, inputs: Mapping[str, Any], opset: int
-) -> dict[str, Any]:
+def check_form(op: Foreign, dtypes: Mapping[str, str]) -> None:
+    """Raise ValueError for a node that the converter lacks, or would get wrong."""
+    proto, given = op.proto, attributes(op.proto)
+    if not _converts(proto):
+        raise ValueError("TVM lacks this operator")
+    if inner := [
+        node.op_type for body in subgraphs(proto) for node in _all_nodes(body) if not _converts(node)
+    ]:
+        raise ValueError(f"it picks a branch by the data, and TVM lacks the {inner[0]} in there")
+    for dtype in (dtypes.get(name, "") for name in (*proto.input, *proto.output)):
+        if re.search("int[24]$|float[46]_" + "|float8" * (proto.op_type == "Cast"), dtype) or (
+            dtype == "uint64" and proto.op_type == "TopK"
+        ):
+            raise ValueError(f"TVM cannot compute it with {dtype} values")
+    if (wrong := _WRONG_WITH.get(proto.op_type)) and given.get(wrong[0]) == wrong[1]:
+        raise ValueError("TVM computes it wrongly with {}={}".format(*wrong))
+
+
+def convert_node(builder: Any, op: Foreign, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """Emit one node into a Relax function under construction, and return its outputs by name."""
+    proto, opset = op.proto, op.opset
     # The public entry point takes only whole models, and makes a function of its own.
     importer = onnx_frontend.ONNXGraphImporter({}, "float32")
     importer.bb, importer.opset = builder, opset
@@ -42,14 +63,20 @@ def convert_node(
     return {name: importer._nodes[name] for name in proto.output if name}
 
 
-def _unsupported(graph: onnx.GraphProto, known: set[str]) -> Iterator[str]:
+def _converts(node: onnx.NodeProto) -> bool:
+    if node.domain not in STANDARD_DOMAINS:
+        return node.domain == "com.microsoft" and node.op_type in _MICROSOFT
+    # ONNX's own Attention takes other inputs than the one that the converter knows.
+    return node.op_type != "Attention" and node.op_type in _known()
+
+
+@functools.cache
+def _known() -> set[str]:
+    return {"If", *onnx_frontend._get_convert_map()}
+
+
+def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
-        if (node.domain, node.op_type) in qdq.FORMS:
-            continue
-        if node.domain in STANDARD_DOMAINS:
-            if node.op_type not in known:
-                yield node.op_type
-        elif node.domain != "com.microsoft" or node.op_type not in _MICROSOFT:
-            yield f"{node.domain}.{node.op_type}"
+        yield node
         for body in subgraphs(node):
-            yield from _unsupported(body, known)
+            yield from _all_nodes(body)

@@ -7,7 +7,7 @@ import onnx
 from onnx import ModelProto
 
 from orchestrator.errors import InputError
-from orchestrator.models.graph import graphs, noise, skeleton
+from orchestrator.models.graph import graphs, noise, pinned, skeleton
 from orchestrator.models.graph.rebatch import FixedBatchError, rebatch
 from orchestrator.models.source import Source
 from orchestrator.text import listed, one_line, quoted, shape_text
@@ -38,6 +38,7 @@ def static_skeleton(source: Source, specs: Sequence[TensorSpec], opset: int = 1)
             "use the --batch and --shape that it was exported with, or export it again"
         )
     model = graphs.converted(model, opset)
+    pinned.pin(model, source.pinned)
     noise.fix(model, inferred)
     _forget_shapes(model)
     for output in model.graph.output:

@@ -70,7 +70,7 @@ def fitted(array: NDArray[Any], spec: TensorSpec, batch_axes: Sequence[int], rol
         raise InputError(
             f"{what} has {array.dtype.name} values that {spec.dtype} cannot hold; save it as {spec.dtype}"
         )
-    if role.limit and (int(values.max()) >= role.limit or int(values.min()) < -role.limit):
+    if role.limit and values.size and (int(values.max()) >= role.limit or int(values.min()) < -role.limit):
         raise InputError(f"{what} indexes past the end of a table; keep its values below {role.limit}")
     for axis in batch_axes:
         values = values.take(np.arange(spec.shape[axis]), axis, mode="wrap")

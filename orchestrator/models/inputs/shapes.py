@@ -73,6 +73,8 @@ def resolve(
     if batch is None:
         own = declared[batch_places[0]] if batch_places else 1
         said = _agreed("the batch", [said for at in batch_places for said in stated.get(at, [])])
+        if said == 0:
+            raise InputError("the batch would be 0, so there is nothing to time; give 1 or more")
         batch = said or (own if isinstance(own, int) else source.default_sizes.get(own or "", 1))
     sizes.update(dict.fromkeys(batch_places, batch))
 
@@ -93,9 +95,9 @@ def resolve(
 
 
 def _check_sizes(name: str, shape: Shape) -> None:
-    if min(shape, default=1) < 1 or len(shape) > _MAX_RANK:
+    if min(shape, default=0) < 0 or len(shape) > _MAX_RANK:
         raise InputError(
-            f"the shape of {quoted(name)} is not usable; give up to {_MAX_RANK} sizes, each 1 or more"
+            f"the shape of {quoted(name)} is not usable; give up to {_MAX_RANK} sizes, each 0 or more"
         )
 
 
@@ -163,7 +165,7 @@ def _size(source: Source, place: Place, declared: Dimension, said: Sequence[tupl
         raise InputError(
             f"{said[0][1]} is too large for {quoted(source.name)}; keep {what} at {largest} or less"
         )
-    return size or source.default_sizes.get(declared)
+    return source.default_sizes.get(declared) if size is None else size
 
 
 def _ask_for_missing(model: str, inputs: Sequence[Input], sizes: Mapping[Place, int]) -> None:

@@ -1,0 +1,60 @@
+"""Fixes the inputs that only set a shape or pick a branch, since kernels are compiled for known shapes."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import onnx
+from numpy.typing import NDArray
+from onnx import GraphProto, ModelProto, numpy_helper
+
+from orchestrator.models.graph import graphs
+from orchestrator.values import PINNED
+
+_MAX_VALUES = 64  # so that no real work is done ahead of the run
+# The names that ONNX's schemas give to the operands that decide a shape, a branch or a count of steps.
+_STRUCTURAL = {
+    *("M", "K", "axes", "axis", "block_shape", "cond", "depth", "dft_length", "ends", "frame_length"),
+    *(
+        "frame_step",
+        "image_shape",
+        "iou_threshold",
+        "k",
+        "max_output_boxes_per_class",
+        "output_shape",
+        "pads",
+    ),
+    *("position", "ratio", "repeats", "roi", "scales", "score_threshold", "shape", "size", "sizes", "split"),
+    *("starts", "steps", "training_mode"),
+}
+_ALL_STRUCTURAL = ("ConstantOfShape", "MelWeightMatrix", "Range")
+
+
+def structural_inputs(model: ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    """Those of `shapes` whose values reach no output but through a shape or a branch."""
+    data, structure = {each.name for each in model.graph.output}, set[str]()
+    _trace(model.graph, graphs.opset(model), data, structure)
+    return [
+        name for name, shape in shapes.items() if name in structure - data and math.prod(shape) <= _MAX_VALUES
+    ]
+
+
+def pin(model: ModelProto, values: Mapping[str, NDArray[Any]]) -> None:
+    """Give the graph the values for the compiler. No node reads them, so baselines run it as it was."""
+    model.graph.initializer.extend(numpy_helper.from_array(values[name], name + PINNED) for name in values)
+
+
+def _trace(graph: GraphProto, opset: int, data: set[str], structure: set[str]) -> None:
+    for node in reversed(graph.node):
+        uses = [each for each in (data, structure) if not each.isdisjoint(node.output)]
+        if node.op_type in graphs.OF_SHAPES or not uses:
+            continue
+        for inner in graphs.subgraphs(node):
+            data.update(each.name for each in inner.output)
+            _trace(inner, opset, data, structure)
+        known = not node.domain and onnx.defs.has(node.op_type, opset)
+        formal = [each.name for each in onnx.defs.get_schema(node.op_type, opset).inputs] if known else []
+        for place, name in enumerate(node.input):
+            decides = node.op_type in _ALL_STRUCTURAL or not _STRUCTURAL.isdisjoint(formal[place : place + 1])
+            for each in [structure] if decides else uses:
+                each.add(name)

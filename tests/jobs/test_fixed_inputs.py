@@ -1,0 +1,39 @@
+"""Inputs that set a shape or pick a branch, and inputs that are empty."""
+
+import numpy as np
+import onnx
+import onnx.parser
+
+from orchestrator.models.graph.pinned import structural_inputs
+from tests.support import submit
+
+MODEL = """<ir_version: 9, opset_import: ["": 19]>
+stream (float[1, 6] x, float[1, past] cache, int64 rate, float gain, int64[1] count) => (float[1, ?] y) {
+    high = Constant<value_int = 16000>()
+    fast = Equal(rate, high)
+    z = If(fast) <then_branch = a () => (float[1, 6] t) { t = Tanh(x) },
+                  else_branch = b () => (float[1, 3] e) { e, i = TopK(x, count) }>
+    scaled = Mul(z, gain)
+    y = Concat<axis = 1>(cache, scaled)
+}"""
+
+
+def test_only_small_inputs_that_reach_no_output_as_data_are_fixed():
+    shapes = {"x": (1, 6), "cache": (1, 2), "rate": (), "gain": (), "count": (1,)}
+    assert structural_inputs(onnx.parser.parse_model(MODEL), shapes) == ["rate", "count"]
+    assert structural_inputs(onnx.parser.parse_model(MODEL), {**shapes, "rate": (65,)}) == ["count"]
+
+
+def test_a_run_says_what_was_fixed_and_other_values_get_another_build(model):
+    onnx.save(onnx.parser.parse_model(MODEL), "stream.onnx")
+    x, artifacts = np.arange(6, dtype="float32")[None] / 9, set()
+    for rate in (16000, 8000):
+        np.savez("given.npz", x=x, cache=x[:, :0], rate=rate, gain=2.0, count=[3])
+        (run,) = submit("stream.onnx", "--inputs", "given.npz")
+        assert run["check"]["status"] == "passed"
+        assert (
+            f"rate={rate}, count=[3]"
+            in {each["code"]: each["message"] for each in run["warnings"]}["fixed_inputs"]
+        )
+        artifacts.add(run["artifact"]["key"])
+    assert len(artifacts) == 2

@@ -19,7 +19,7 @@ from orchestrator.values import Run
 CPU_GOAL = 0.9
 MINILM = {"models": "hf:Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx", "shapes": {"input_ids": (1, 128)}}
 GPU_GOALS = {"card": ("fp16", 0.7), "pascal": ("fp32", 0.45)}  # by device: the peer's precision, and the goal
-GPU_FLEET = '[devices.card]\nworkers = [{ gpu = 0 }]\n[devices.pascal]\nworkers = [{ gpu = 0 }]\ntarget = "cuda -arch=compute_61"\n'
+GPU_TARGETS = {"card": "cuda", "pascal": "cuda -arch=compute_61"}
 
 
 def shown(ours: Run, peer: Run) -> float:
@@ -46,6 +46,8 @@ def on_cpu(model: str, threads: int, **common: Any) -> bool:
 
 def on_gpu(device: str, **common: Any) -> bool:
     peer, goal = GPU_GOALS[device]
+    fleet = f'[devices.{device}]\nworkers = [{{ gpu = 0 }}]\ntarget = "{GPU_TARGETS[device]}"\n'
+    Path(os.environ["ORCH_CONFIG"]).write_text(fleet)
     runs = orchestrator.submit("resnet50", batch=64, devices=device, precision=["int8", peer], **common)
     return shown(*sorted(runs, key=lambda run: run.cell.workload.precision != "int8")) <= goal
 
@@ -59,7 +61,7 @@ def main() -> int:
     common = {"schedule": "default", "max_time": options.max_time}
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(ORCH_CONFIG=f"{folder}/orch.toml", ORCH_DB=f"{folder}/orch.db")
-        Path(folder, "orch.toml").write_text(GPU_FLEET if options.gpu else "")
+        Path(folder, "orch.toml").touch()
         if options.gpu:
             met = [on_gpu(device, **common) for device in GPU_GOALS]
         else:

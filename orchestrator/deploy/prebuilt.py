@@ -67,6 +67,9 @@ def find_misfit(built: Target, device: Target) -> tuple[str, str] | None:
     ours, theirs = (table.get("host", table).get("mcpu", "") for table in tables)
     if {ours, theirs} <= set(_X86_LEVELS) and _X86_LEVELS.index(ours) > _X86_LEVELS.index(theirs):
         return ours, theirs
+    needed = {name for _, name in targets.DOT_PRODUCTS.values()} & {*tables[0].get("mattr", ())}
+    if theirs in targets.DOT_PRODUCTS and not needed <= {*tables[1].get("mattr", ())}:
+        return targets.describe(built), targets.describe(device)
     ours, theirs = (table.get("arch", "") for table in tables)
     return None if _card_runs(ours, theirs) else (ours, theirs)
 

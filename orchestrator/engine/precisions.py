@@ -28,7 +28,8 @@ _UNCALIBRATED = RunWarning(
     "give real samples with --calibration",
 )
 _MISLABELLED = RunWarning(
-    "quantized", "the model is quantized, and a runtime may still compute it in integers; drop --precision"
+    "quantized",
+    "the model is quantized, and a runtime may still compute it in integers; use --precision int8",
 )
 
 

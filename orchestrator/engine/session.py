@@ -59,6 +59,12 @@ class ResolvedDevice:
         """The device's target. Raises FaultError if it has none, as one that runs only baselines may."""
         return target_of(self.name, self.stated, self.workers)
 
+    def target_at(self, precision: str) -> Target:
+        """For int8, a probed CPU's target also has its dot products."""
+        if precision != "int8" or self.stated:
+            return self.target
+        return targets.with_dot_products(self.target, (each.hardware for each in self.workers))
+
     @property
     def maps_weights(self) -> bool:
         """Whether all of its workers take weights apart from a library. Stock servers need them inside."""
@@ -137,6 +143,8 @@ class Session(contextlib.ExitStack):
         The limit on a job's size counts each workload once for each device, or `targets` times.
         """
         new = plan.prepare_workloads(request, targets or len(self.names), self.cache)
+        if request.own_precision and not self._can_run(request, new):
+            return self.prepare(replace(request, own_precision=False), targets)
         if request.against_runs:
             runs = [self.store.run(id) for id in request.against_runs]
             wanted = plan.matrix(
@@ -147,6 +155,13 @@ class Session(contextlib.ExitStack):
             return new
         old = against.from_model(request, new, self.cache)
         return old + [held_against(each, old) for each in new]
+
+    def _can_run(self, request: Request, workloads: Sequence[Prepared]) -> bool:
+        """Whether every runtime that the request names can run its int8 workloads on every device."""
+        baselines = set(request.runtimes) - {ALL, "tvm"}
+        return all(each.workload.precision != "int8" for each in workloads) or all(
+            runs_int8(runtime, bool(self.card_of(name))) for runtime in baselines for name in self.names
+        )
 
     def matrix(self, request: Request, workloads: Sequence[Prepared], devices: Sequence[str]) -> list[Cell]:
         """A request's cells on these devices."""

@@ -25,7 +25,8 @@ def trial_run(
     reference = session.builder.reference_with_rounding(prepared)
     artifact, model = None, prepared.files.graph
     if cell.schedule:
-        artifact, model = session.builder.artifact(prepared, device.target, cell.schedule, tuning).result()
+        target = device.target_at(cell.workload.precision)
+        artifact, model = session.builder.artifact(prepared, target, cell.schedule, tuning).result()
     ready = ReadyRun(0, cell, model, prepared.files.feed, reference.result(), artifact)
     events: list[object] = []
     limits = Limits(0.1, timeout_s, tolerance=tolerance)

@@ -33,6 +33,7 @@ class _Kind:
     """Devices that take the same artifacts, and run them alike."""
 
     target: Target
+    int8_target: Target
     tuning: Tuning
     threads: int | None
     maps_weights: bool
@@ -55,7 +56,13 @@ def build_artifacts(
                 prepared,
                 kind,
                 schedule,
-                builder.artifact(prepared, kind.target, schedule, kind.tuning, apart=kind.maps_weights),
+                builder.artifact(
+                    prepared,
+                    kind.int8_target if prepared.workload.precision == "int8" else kind.target,
+                    schedule,
+                    kind.tuning,
+                    apart=kind.maps_weights,
+                ),
             )
             for prepared in workloads
             for kind in kinds
@@ -89,7 +96,13 @@ def _kinds(session: Session, whole: bool) -> list[_Kind]:
     for device in map(session.resolve, session.names):
         target, workers = device.target, device.workers
         threads = workers[0].threads if workers else None if targets.kind_of(target) == "llvm" else 1
-        kind = _Kind(target, session.tuning(device), threads, device.maps_weights and not whole)
+        kind = _Kind(
+            target,
+            device.target_at("int8"),
+            session.tuning(device),
+            threads,
+            device.maps_weights and not whole,
+        )
         if kind not in kinds:
             kinds.append(kind)
         kinds[kinds.index(kind)].devices.append(device.name)

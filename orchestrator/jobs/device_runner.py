@@ -111,7 +111,11 @@ class DeviceRunner:
             apart = device.maps_weights and all(each.files.graph.parts for each in others if each.prebuilt)
             builds = {
                 run.id: builder.artifact(
-                    self._prepared[run.cell.workload], device.target, run.cell.schedule, tuning, apart=apart
+                    self._prepared[run.cell.workload],
+                    device.target_at(run.cell.workload.precision),
+                    run.cell.schedule,
+                    tuning,
+                    apart=apart,
                 )
                 for run in runs
                 if run.cell.schedule

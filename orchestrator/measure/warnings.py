@@ -8,11 +8,12 @@ from orchestrator import stats, text
 from orchestrator.measure.check import TOLERANCE
 from orchestrator.measure.fidelity import is_ruined
 from orchestrator.measure.values import Limits, ReadyRun
-from orchestrator.values import Check, Measurement, Round, RunWarning
+from orchestrator.values import INTEGER, Check, Measurement, Round, RunWarning
 
 _MAX_OUTLIER_SHARE = 0.10
 MAX_OTHER_CPU_SHARE = 0.10
 _MAX_SUSTAINED_SLOWDOWN = 0.03
+_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _RECALIBRATE = "check that --calibration is prepared as real inputs are, and give those with --inputs"
 
 
@@ -110,6 +111,24 @@ def unscheduled(run: Evidence) -> str | None:
     return f"{count} ({operators}) and may be slow; compare with --runtimes tvm,onnxruntime"
 
 
+def float_kernels(run: Evidence) -> str | None:
+    if run.ready.cell.workload.precision != "int8" or not run.ready.artifact:
+        return None
+    if run.ready.cell.schedule == "stock":
+        return "TVM's own pipeline has no integer kernels, so this says little of int8; drop --schedule stock"
+    products = [
+        kernel
+        for kernel in run.ready.artifact.kernels
+        if _PRODUCTS.intersection(kernel.operators) and not kernel.name.startswith(("elementwise", "concat"))
+    ]
+    if not (floats := [kernel for kernel in products if not kernel.name.startswith(INTEGER)]):
+        return None
+    left, total = (sum(kernel.calls for kernel in each) for each in (floats, products))
+    work, whole = (sum(kernel.calls * kernel.flops for kernel in each) for each in (floats, products))
+    share = f", with {work / whole:.0%} of the work" if all(kernel.flops for kernel in floats) else ""
+    return f"{left} of {total} products and convolutions stay in float{share}; see them with orch profile"
+
+
 def unchecked(run: Evidence) -> str | None:
     if run.check.status != "skipped":
         return None
@@ -187,6 +206,7 @@ CATALOGUE: tuple[Callable[[Evidence], str | None], ...] = (
     low_fidelity,
     overflow,
     unscheduled,
+    float_kernels,
     slow_fp16,
     gpu_shared,
     throttled,

@@ -23,7 +23,7 @@ def profile_models(
         prepared_of = {each.workload: each for each in workloads}
 
         def supply(device: ResolvedDevice, place: int) -> Callable[[], ReadyProfile]:
-            cell, target = cells[place], device.target
+            cell, target = cells[place], device.target_at(cells[place].workload.precision)
             _require_timer(target)
             prepared, sources = prepared_of[cell.workload], session.schedules
             built = session.builder.artifact(

@@ -20,7 +20,8 @@ def inspect(request: Request, config: Place, db: Place, report: Reporter) -> lis
         devices, found = [session.resolve(name) for name in session.names], []
         for prepared in tunable(session.prepare(request)):
             for device in devices:
-                target, hardware, tuning = device.target, device.hardware, session.tuning(device)
+                target = device.target_at(prepared.workload.precision)
+                hardware, tuning = device.hardware, session.tuning(device)
                 building = session.builder.artifact(
                     prepared, target, "auto", tuning, apart=device.maps_weights
                 )

@@ -53,15 +53,14 @@ def tune(
     with contextlib.ExitStack() as stack:
         stack.callback(session.report, Progress(subject, "done"))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=session.cache.scratch)))
-        setup = CompileSetup(device.target, workload.precision, device.workers[0].threads or 1, folder)
+        target = device.target_at(workload.precision)
+        setup = CompileSetup(target, workload.precision, device.workers[0].threads or 1, folder)
         candidates = CandidateBuilder(session.processes, setup)
         tuning = session.tuning(device)
-        build = functools.partial(
-            session.builder.artifact, prepared, device.target, apart=device.maps_weights
-        )
+        build = functools.partial(session.builder.artifact, prepared, target, apart=device.maps_weights)
         building = build("auto", tuning)
         session.builder.reference(prepared)
-        spaces = extract_tasks(session.processes, prepared, device.target, tuning.log, lambda: end)
+        spaces = extract_tasks(session.processes, prepared, target, tuning.log, lambda: end)
         ballast, (artifact, library) = candidates.ballast(lambda: end), building.result()
         covered = coverage.of(artifact.kernels, spaces, session.store.tuning.records(hardware))
         wanted = [each for each in covered if each.space and (each.is_missing or not options.only_missing)]
@@ -72,7 +71,7 @@ def tune(
         session.report(Progress(subject, "profile"))
         profiled = runner.clock()
         times = runner.run(
-            entries.TIME_KERNELS, device.target, workload.precision, library, prepared.files.feed, until=end
+            entries.TIME_KERNELS, target, workload.precision, library, prepared.files.feed, until=end
         )
         profile_s, by_name = runner.clock() - profiled, times.by_name()
         spent = {each.kernel.key: by_name.get(each.kernel.name, 0.0) for each in covered}

@@ -8,6 +8,7 @@ from onnx.helper import make_node
 from PIL import Image
 
 from orch_worker import probe
+from orch_worker.hardware import nvrtc
 from orch_worker.protocol import WorkerInfo
 from orchestrator.measure.compatibility import may_overflow
 from tests.measure import networks
@@ -70,6 +71,30 @@ def test_a_dry_run_refuses_a_precision_that_cannot_run_and_all_skips_it(model):
     path = networks.quantized(networks.classifier("float.onnx"), "int8.onnx", "QDQ")
     dry = "--devices", "local", "--dry-run"
     assert "fp16 needs a GPU" in error_line("submit", model, *dry, "--precision", "fp16")
-    assert "cannot run torch in int8" in error_line("submit", path, *dry, "--runtimes", "torch")
+    assert "cannot run torch in int8" in error_line(
+        "submit", path, *dry, "--runtimes", "torch", "--precision", "int8"
+    )
+    assert {run["precision"] for run in submit(path, *dry, "--runtimes", "tvm,torch")} == {"fp32"}
     runtimes = {run["runtime"] for run in submit(path, *dry, "--runtimes", "all")}
     assert {"tvm", "onnxruntime"} <= runtimes and "torch" not in runtimes
+
+
+def test_products_that_stay_in_float_are_counted(model):
+    nodes = [make_node("MatMul", ["x", "w"], ["h"]), make_node("MatMul", ["h", "x"], ["y"])]
+    weights = {"w": np.random.default_rng(0).normal(size=(16, 16)).astype("float32")}
+    (run,) = submit(
+        save_model("two.onnx", nodes, {"x": [16, 16]}, {"y": [16, 16]}, weights), "--precision", "int8"
+    )
+    (message,) = (each["message"] for each in run["warnings"] if each["code"] == "float_kernels")
+    assert run["check"]["status"] == "passed" and message.startswith("1 of 2 products")
+
+
+@pytest.mark.skipif(not (nvrtc.version() or "").startswith("12."), reason="needs the extra `cuda`")
+def test_int8_resnet50_for_the_p4_multiplies_with_dp4a():
+    (built,) = orch_json("build", "resnet50", "--precision", "int8", "--devices", "p4", "--out", "out")[
+        "artifacts"
+    ]
+    library = Path(built["file"]).read_bytes()
+    cubin = library[library.index(b"\x7fELF", 1) :]
+    opcodes = np.frombuffer(cubin, "<u8", len(cubin) // 8) >> 51
+    assert (opcodes == 0x53F8 >> 3).sum() > 5000  # IDP, as Pascal encodes dp4a

@@ -12,7 +12,15 @@ from orch_worker.hardware import nvrtc
 from orchestrator.compiler.key import artifact_key, source_hash
 from orchestrator.compiler.schedules.cuda.machine import Machine
 from orchestrator.compiler.target.resolve import resolve
-from orchestrator.compiler.target.targets import completed, describe, from_config, from_hardware, known
+from orchestrator.compiler.target.targets import (
+    completed,
+    describe,
+    from_config,
+    from_hardware,
+    known,
+    with_dot_products,
+)
+from orchestrator.deploy.prebuilt import find_misfit
 from orchestrator.errors import BuildError, InputError
 from orchestrator.values import Blob
 
@@ -172,3 +180,18 @@ def test_targets_and_keys_import_nothing_heavy():
     code = "import sys, orchestrator.compiler.key, orchestrator.compiler.target.targets; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"tvm", "onnx"} & set(modules.split())
+
+
+@pytest.mark.parametrize(
+    ("cpu", "flag", "feature"),
+    [
+        ("x86-64-v4", "avx512_vnni", "+avx512vnni"),
+        ("x86-64-v3", "avx_vnni", "+avxvnni"),
+        ("generic", "asimddp", "+dotprod"),
+    ],
+)
+def test_int8_takes_the_dot_product_that_every_worker_has_and_runs_on_no_cpu_without(cpu, flag, feature):
+    plain, has = from_config({"kind": "llvm", "mcpu": cpu}), {"cpu_flags": [flag]}
+    assert describe(better := with_dot_products(plain, [has, has])).endswith(feature)
+    assert with_dot_products(plain, [has, {}]) == with_dot_products(plain, []) == plain
+    assert find_misfit(better, plain) and not find_misfit(plain, better) and not find_misfit(better, better)

@@ -127,16 +127,9 @@ class _Main:
         ]
         if step.weights:
             assert rule.pack
-            if (
-                use := (
-                    step.weights,
-                    spec.core,
-                    spec.inputs[0].dtype,
-                    spec.inputs[0].strides,
-                    rule.name,
-                    params,
-                )
-            ) not in self.packed:
+            # A rule may lay weights out by either side, but not by where in its buffer that side starts.
+            sides = [(each.shape, each.strides, each.dtype) for each in (spec.inputs[0], spec.out)]
+            if (use := (step.weights, spec.core, *sides, rule.name, params)) not in self.packed:
                 packed = rule.pack(spec, params, self.graph.constants[step.weights])
                 self.packed[use] = self.weights.value(packed.reshape(-1), opaque=True)
             args.insert(len(spec.inputs), self.packed[use])

@@ -8,6 +8,9 @@ import pytest
 import tvm
 
 from orch_worker.hardware import nvrtc
+from orchestrator.compiler import build
+from orchestrator.compiler.lower.assemble import assemble
+from orchestrator.compiler.lower.weights import Weights
 from orchestrator.compiler.schedules.cuda.machine import Machine
 from tests.compiler.cases import Cases, rules
 from tests.compiler.schedules import cuda_families
@@ -144,3 +147,23 @@ def test_a_replayed_graph_follows_its_inputs(tmp_path):
         for matrix in weights:
             expected = np.tanh(expected @ matrix)
         np.testing.assert_allclose(result.numpy(), expected, atol=1e-5)
+
+
+def test_shared_weights_are_packed_again_for_a_result_of_another_type(tmp_path):
+    c = Cases()
+    x, weights = c.input(512, 256), c.weights(256, 256)
+    for _ in range(4):
+        x = c.op("Tanh", c.op("MatMul", x, weights))
+    c.expect(x)
+    target = tvm.target.Target({"kind": "cuda", "arch": "sm_90"}, host="llvm")
+    backend, packed = build.backend_of(target), []
+
+    class Recorded(Weights):
+        def value(self, array, opaque=False):
+            packed.append(array.tobytes())
+            return super().value(array, opaque)
+
+    steps = build.planned(build.read(c.save(tmp_path / "m.onnx")), backend, backend.machine(target, "fp16"))
+    assemble(*steps, backend, target, "fp16", {}, Recorded())
+    # The first product reads floats and the last writes them. The two between share one copy.
+    assert len(packed) == len(set(packed)) == 3

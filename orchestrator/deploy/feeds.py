@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from orch_worker.host.cache import Cache
-from orch_worker.sampling import Array
+from orch_worker.sampling import Array, unpack
 from orchestrator.deploy.manifest import REBUILD, Tensor
 from orchestrator.deploy.prebuilt import Library, Prebuilt
 from orchestrator.errors import InputError
@@ -20,7 +20,7 @@ from orchestrator.models.inputs.shapes import resolve
 from orchestrator.models.source import Input, Shape
 from orchestrator.models.workload import write_arrays
 from orchestrator.request import ModelEntry
-from orchestrator.text import dimensions_text, listed, quoted
+from orchestrator.text import dimensions_text, listed, one_line, quoted
 from orchestrator.values import Blob, Model, RunWarning, TensorSpec, Workload, WorkloadFiles
 
 _NUMPY_TYPES = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|")
@@ -49,6 +49,7 @@ def workloads_of(
             for place, spec in enumerate(specs)
         )
         feed = samples if samples and not arrays else _stored(cache, values)
+        fixed = _check_fixed(library, feed)
         if described is None:
             expected, origin = None, "a library holds no expected outputs"
         elif feed != samples:
@@ -60,8 +61,21 @@ def workloads_of(
         yield (
             workload,
             WorkloadFiles(library.file, feed),
-            Prebuilt(library.artifact, expected, origin, warnings, bounds),
+            Prebuilt(library.artifact, expected, origin, warnings + fixed, bounds),
         )
+
+
+def _check_fixed(library: Library, feed: Blob) -> tuple[RunWarning, ...]:
+    """Refuse another value for an input that was compiled as a constant, and warn of such inputs."""
+    inputs = library.manifest.inputs if library.manifest else ()
+    if not (fixed := {place: each for place, each in enumerate(inputs) if each.fixed}):
+        return ()
+    given, own = unpack(feed.path), dict(zip(fixed, _samples(library, list(fixed.values())), strict=True))
+    shown = listed(f"{fixed[place].name}={one_line(value.tolist(), 40)}" for place, value in own.items())
+    fact, fix = f"{quoted(library.name)} was compiled for {shown}", "orch build MODEL --inputs FILE --out DIR"
+    if not all(np.array_equal(given[place], value) for place, value in own.items()):
+        raise InputError(f"{fact}, and would ignore other values in --inputs; for those, run: {fix}")
+    return (RunWarning("fixed_inputs", f"{fact}; for other values, run: {fix}"),)
 
 
 def _given(

@@ -9,7 +9,7 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -45,6 +45,7 @@ class Contents:
     feed: Blob
     reference: Reference
     threads: int | None  # of the device's workers, if that is known
+    fixed: Collection[str] = ()  # the inputs that were compiled as constants
 
 
 def write_folder(
@@ -119,7 +120,11 @@ def _fill(folder: Path, contents: Contents) -> Manifest:
     _write_program(folder, triple, device, contents.library.sha256)
     arrays = sampling.unpack(contents.feed.path)
     inputs = [
-        {"name": spec.name, **_save(folder, f"input_{place}.npy", array)}
+        {
+            "name": spec.name,
+            "fixed": spec.name in contents.fixed,
+            **_save(folder, f"input_{place}.npy", array),
+        }
         for place, (spec, array) in enumerate(zip(workload.inputs, arrays, strict=True))
     ]
     expected, reference = _expected(contents.reference, workload.precision)

@@ -40,6 +40,7 @@ class Tensor(_Part):
 
 class InputPart(Tensor):
     name: str
+    fixed: bool = False  # the library was compiled for the value in `file`, and ignores any other
 
 
 class OutputPart(Tensor):

@@ -80,7 +80,10 @@ def build_artifacts(
                     from orchestrator.deploy.folder import Contents, write_folder
 
                     feed, reference = prepared.files.feed, builder.reference_with_rounding(prepared).result()
-                    contents = Contents(workload, schedule, artifact, library, feed, reference, kind.threads)
+                    fixed = prepared.source.pinned if prepared.source and schedule != "stock" else ()
+                    contents = Contents(
+                        workload, schedule, artifact, library, feed, reference, kind.threads, fixed
+                    )
                     folder = out / _folder_name(workload, devices[0], schedule, results)
                     file, lacks = write_folder(contents, folder, session.cache.check)
                     notes += lacks

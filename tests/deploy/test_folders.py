@@ -17,6 +17,7 @@ from orch_worker import sampling
 from orch_worker.hardware import cuda, nvrtc
 from orchestrator.compiler.target import targets
 from orchestrator.deploy.folder import Contents, write_folder
+from orchestrator.errors import InputError
 from orchestrator.measure.values import Reference
 from tests.deploy.exports import WIDTH, ones, refusal
 from tests.support import dense_model, error_line, orch, orch_json, save_model, submit
@@ -54,12 +55,14 @@ def write(exported, prepare):
     (prepared,) = prepare(exported("static.so"))
     Path("expected.npz").write_bytes(sampling.pack([ones(2, 16, WIDTH)]))
 
-    def written(folder="out", outputs=Path("expected.npz"), target=None):
+    def written(folder="out", outputs=Path("expected.npz"), target=None, fixed=()):
         artifact = prepared.prebuilt.artifact
         if target:
             artifact = dataclasses.replace(artifact, target=targets.from_config(target))
         files, reference = prepared.files, Reference(outputs, "the reference")
-        contents = Contents(prepared.workload, "stock", artifact, files.graph, files.feed, reference, 1)
+        contents = Contents(
+            prepared.workload, "stock", artifact, files.graph, files.feed, reference, 1, fixed
+        )
         return write_folder(contents, Path(folder))[0].parent
 
     return written
@@ -274,3 +277,13 @@ def test_the_program_and_the_library_run_on_a_card(model, exported):
     )
     runs = submit(built["folder"], built["file"], exported("cuda.so"), "--devices", "gpu")
     assert [each["check"]["status"] for each in runs] == ["passed", "skipped", "skipped"]
+
+
+def test_a_folder_refuses_another_value_for_an_input_that_it_was_compiled_for(write, prepare):
+    (plain,) = prepare(write("plain"))
+    name = plain.workload.inputs[0].name
+    own = {each.name: np.load(f"plain/input_{n}.npy") for n, each in enumerate(plain.workload.inputs)}
+    (same,) = prepare(folder := write(fixed=[name]), arrays=own)
+    assert ([each.code for each in same.warnings], plain.warnings) == (["fixed_inputs"], ())
+    with pytest.raises(InputError, match=f"compiled for {name}=.* would ignore other values"):
+        prepare(folder, arrays={**own, name: own[name] + 1})

@@ -14,7 +14,7 @@ from orchestrator.models.graph import graphs, skeleton
 from orchestrator.models.inputs import samples
 from orchestrator.models.inputs.samples import Sample
 from orchestrator.models.source import Source
-from orchestrator.models.workload import graph_of
+from orchestrator.models.workload import graph_of, pinned_at
 from orchestrator.text import quoted
 from orchestrator.values import Workload
 
@@ -29,7 +29,8 @@ def needs_calibration(source: Source) -> bool:
 
 def quantized(source: Source, workload: Workload, cache: Cache, calibration: Sequence[Sample]) -> Source:
     """Quantize a float model: statically if there is `calibration`, and else dynamically."""
-    if calibration and workload.batch > 1:  # one sample at a time takes little memory, and serves any batch
+    # One sample at a time takes little memory, and serves any batch. A pinned shape may hold the batch.
+    if calibration and workload.batch > 1 and not source.pinned:
         with contextlib.suppress(InputError):
             single = replace(workload, batch=1, inputs=samples.specs_of_one(source, workload))
             graph_of(found := quantized(source, single, cache, calibration), cache, workload.inputs)
@@ -53,7 +54,7 @@ def quantized(source: Source, workload: Workload, cache: Cache, calibration: Seq
         raise InputError(
             f"{quoted(source.name)} has no product with weights to quantize; use --precision fp32"
         )
-    return found
+    return pinned_at(found, source.pinned)
 
 
 def as_in_its_file(source: Source, workload: Workload, cache: Cache) -> Source:
@@ -62,4 +63,5 @@ def as_in_its_file(source: Source, workload: Workload, cache: Cache) -> Source:
         return source
     shapes = {each.name: each.shape for each in workload.inputs}
     file = str(source.native.stamps[0].path)
-    return load.load_model(file, cache, name=source.name, shapes=shapes, integers=True)[1]
+    found = load.load_model(file, cache, name=source.name, shapes=shapes, integers=True)[1]
+    return pinned_at(found, source.pinned)

@@ -72,15 +72,19 @@ def with_pinned_inputs(source: Source, workload: Workload, feed: Blob) -> Source
     if not (names := pinned.structural_inputs(skeleton.read(source.skeleton), shapes)):
         return source
     values = {name: a for name, a in zip(shapes, sampling.unpack(feed.path), strict=True) if name in names}
-    key = memo.key_of("pinned", source.key, {name: value.tolist() for name, value in values.items()})
     shown = listed(f"{name}={one_line(value.tolist(), 40)}" for name, value in values.items())
     message = (
         f"TVM compiles the model for {shown}, which only sets a shape or a branch; "
         "give other values with --inputs"
     )
-    return replace(
-        source, key=key, pinned=values, warnings=(*source.warnings, RunWarning("fixed_inputs", message))
-    )
+    warnings = (*source.warnings, RunWarning("fixed_inputs", message))
+    return replace(pinned_at(source, values), warnings=warnings)
+
+
+def pinned_at(source: Source, values: Mapping[str, NDArray[Any]]) -> Source:
+    """The source with these inputs compiled as constants."""
+    key = memo.key_of("pinned", source.key, {name: value.tolist() for name, value in values.items()})
+    return replace(source, key=key, pinned=values) if values else source
 
 
 def original_graph(source: Source, cache: Cache, workload: Workload) -> Blob | None:

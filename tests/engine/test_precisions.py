@@ -11,6 +11,7 @@ from PIL import Image
 
 from orch_worker import sampling
 from orch_worker.host.cache import Cache
+from orchestrator.compiler.graph.load import load
 from orchestrator.engine import plan
 from orchestrator.errors import InputError
 from orchestrator.request import Request
@@ -132,3 +133,15 @@ def test_a_16_bit_file_is_widened_exactly_and_says_so(dtype, prepare):
     )
     assert (plain.workload.inputs[0].dtype, half.warnings) == ("float32", ())
     assert f"this {weights.dtype.name} model was widened" in plain.warnings[0].message
+
+
+def test_a_fixed_input_keeps_its_value_in_int8_and_in_every_sample(prepare):
+    nodes = [helper.make_node("Conv", ["x", "w"], ["a"]), helper.make_node("Resize", ["a", "", "by"], ["y"])]
+    weights, by = {"w": np.ones((4, 4, 1, 1), "float32")}, np.float32([1, 1, 2, 2])
+    path = save_model("up.onnx", nodes, {"x": [1, 4, 3, 3], "by": [4]}, {"y": [1, 4, None, None]}, weights)
+    x = np.random.default_rng(0).random((4, 4, 3, 3), "float32")
+    np.savez("given.npz", x=x[:1], by=by)
+    np.savez("samples.npz", x=x, by=np.ones((4, 4), "float32"))
+    (prepared,) = prepare(path, precisions=("int8",), inputs="given.npz", calibration="samples.npz")
+    assert load(onnx.load(prepared.files.graph.path)).shapes["y"] == (1, 4, 6, 6)
+    assert (sampling.unpack(prepared.samples.file.path)[1] == by).all()

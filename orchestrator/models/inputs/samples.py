@@ -109,6 +109,9 @@ def stored(chosen: Sequence[Sample], source: Source, workload: Workload, cache: 
                 row = slice(place % batch, place % batch + 1)
                 where = (row if n in axes[spec.name][:1] else slice(None) for n in range(len(spec.shape)))
                 array[place // batch, *where] = values
+        for spec, array in zip(specs, arrays, strict=True):
+            if spec.name in source.pinned:  # the model is compiled for this value alone
+                array[:] = source.pinned[spec.name]
         write_arrays(path, arrays)
 
     # The model counts, and its file's place, because they say how an image is prepared.

@@ -37,3 +37,9 @@ def test_a_run_says_what_was_fixed_and_other_values_get_another_build(model):
         )
         artifacts.add(run["artifact"]["key"])
     assert len(artifacts) == 2
+
+
+def test_the_keys_of_an_attention_are_data():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 23]>
+    attend (float[1, 1, 4, 8] q, float[1, 1, 4, 8] k) => (float[1, 1, 4, 8] y) { y = Attention(q, k, q) }""")
+    assert structural_inputs(model, dict.fromkeys("qk", (1, 1, 4, 8))) == []

@@ -28,6 +28,7 @@ _STRUCTURAL = {
     *("starts", "steps", "training_mode"),
 }
 _ALL_STRUCTURAL = ("ConstantOfShape", "MelWeightMatrix", "Range")
+_NONE_STRUCTURAL = ("Attention",)  # its K is the keys
 
 
 def structural_inputs(model: ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
@@ -56,5 +57,5 @@ def _trace(graph: GraphProto, opset: int, data: set[str], structure: set[str]) -
         formal = [each.name for each in onnx.defs.get_schema(node.op_type, opset).inputs] if known else []
         for place, name in enumerate(node.input):
             decides = node.op_type in _ALL_STRUCTURAL or not _STRUCTURAL.isdisjoint(formal[place : place + 1])
-            for each in [structure] if decides else uses:
+            for each in [structure] if decides and node.op_type not in _NONE_STRUCTURAL else uses:
                 each.add(name)

@@ -146,6 +146,8 @@ def _infer(graph: Graph, proto: onnx.NodeProto, opset: int) -> None:
             _declare(graph, name, kind)
     if proto.op_type in ("MaxPool", "AveragePool") and proto.output[0] in graph.shapes:
         _drop_empty_windows(graph, proto)
+    if proto.op_type == "Resize" and proto.output[0] in graph.shapes:
+        _scale_in_float32(graph, proto)
 
 
 def _declare(graph: Graph, name: str, kind: onnx.TypeProto) -> None:
@@ -163,3 +165,12 @@ def _drop_empty_windows(graph: Graph, proto: onnx.NodeProto) -> None:
         strides, pads = given.get("strides", [1] * len(sizes)), given.get("pads", [0] * len(sizes))
         counts = [min(shape[2 + i], -(-(size + pads[i]) // strides[i])) for i, size in enumerate(sizes)]
         graph.shapes.update(dict.fromkeys(filter(None, proto.output), (*shape[:2], *counts)))
+
+
+def _scale_in_float32(graph: Graph, proto: onnx.NodeProto) -> None:
+    """ONNX's inference scales a size in float64, where 60 * float32(0.7) is under 42. Runtimes do not."""
+    if len(proto.input) > 2 and (scales := graph.constants.get(proto.input[2], np.empty(0))).size:
+        shape = list(graph.shapes[proto.input[0]])
+        for axis, scale in zip(attributes(proto).get("axes", range(len(shape))), scales, strict=True):
+            shape[axis] = int(np.float32(shape[axis]) * scale)
+        graph.shapes[proto.output[0]] = tuple(shape)

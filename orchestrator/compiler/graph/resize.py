@@ -49,8 +49,8 @@ def resize(r: Rewriter) -> str:
 
 
 def _scales(r: Rewriter, axes: list[int]) -> list[float]:
-    if given := r.known(2, default=[]).tolist():
-        return list(given)
+    if (given := r.known(2, default=[])).size:
+        return list(given)  # they stay float32
     ratios = [size / r.shape(r.x)[axis] for size, axis in zip(r.known(3).tolist(), axes, strict=True)]
     common = {"not_larger": min, "not_smaller": max}.get(r.attrs.get("keep_aspect_ratio_policy", ""))
     return [common(ratios)] * len(axes) if common else ratios
@@ -59,19 +59,21 @@ def _scales(r: Rewriter, axes: list[int]) -> list[float]:
 def _points(r: Rewriter, size: int, count: int, scale: float, region: list[float]) -> Array:
     """Where each output lies in the input."""
     at, exact = np.arange(count), size * scale
-    centred = (at + 0.5) / scale - 0.5
+    # Runtimes divide by a float32 scale in float32, where 3 / 0.6 is 5 and not just under it.
+    places = at.astype(type(scale))
+    centred = (places + 0.5) / scale - 0.5
     spread = at / max(count - 1, 1)
     (start, end), mode = region, r.attrs.get("coordinate_transformation_mode", "half_pixel")
     modes = {
         "align_corners": spread * (size - 1),
-        "asymmetric": at / scale,
+        "asymmetric": places / scale,
         "half_pixel": centred,
         "half_pixel_symmetric": centred + size / 2 * (1 - count / exact),
         "pytorch_half_pixel": centred if count > 1 else at * 0.0,
         "tf_crop_and_resize": (start + (spread if count > 1 else at + 0.5) * (end - start)) * (size - 1),
     }
     require(mode in modes)
-    return np.round(modes[mode], 9)  # so that a tie stays one
+    return np.round(modes[mode].astype(float), 9)  # so that a tie stays one
 
 
 def _taps(r: Rewriter, points: Array, size: int, scale: float) -> tuple[Array, Array]:

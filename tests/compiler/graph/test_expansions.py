@@ -81,6 +81,9 @@ def resizes(c):
             c.expect(
                 c.op("Resize", c.input(1, 3, 9, 11), "", "", [1, 3, *sizes], **given), note=f"{sizes} {given}"
             )
+    for scale, mapping, rounding in ((0.6, "asymmetric", "floor"), (0.7, "half_pixel", "round_prefer_floor")):
+        given = {"coordinate_transformation_mode": mapping, "nearest_mode": rounding}
+        c.expect(c.op("Resize", c.input(1, 1, 60), "", np.float32([1, 1, scale]), **given), note=str(scale))
 
 
 def einsums(c):

@@ -159,3 +159,9 @@ def test_a_refusal_names_the_node_and_the_reason(steps, kind, reason, tmp_path):
     )
     with pytest.raises(BuildError, match=f'RNN node "RNN0:0" .* as {reason}'):
         c.run(tmp_path)
+
+
+def test_log_sum_exp_of_large_and_of_masked_values_is_finite(tmp_path):
+    c = Cases(opset=18)
+    c.expect(c.op("ReduceLogSumExp", c.given(c.random(2, 8) + np.float32([[1000], [-10000]])), [1]))
+    c.check(tmp_path)

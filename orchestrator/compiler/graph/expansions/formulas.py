@@ -71,6 +71,16 @@ def _expm1(w: Writer, x: str) -> None:
     w.give(w.op("Where", w.op("Less", w.op("Abs", x), 1.0), small, w.op("Sub", w.op("Exp", x), 1.0)))
 
 
+def _log_sum_exp(w: Writer, x: str, axes: str = "") -> None:
+    """With the maximum taken off first. ONNX's own function leaves it on, and overflows."""
+    require("float" in w.graph.dtypes[x])
+    listed = w.attributes.pop("axes", axes if axes and 0 not in w.shape(axes) else "")
+    kept, limit = {**w.attributes, "keepdims": 1}, float(np.finfo(w.dtype).max)
+    top = w.op("Clip", w.op("ReduceMax", x, listed, **kept), -limit, limit)
+    total = w.op("ReduceSum", w.op("Exp", w.op("Sub", x, top)), listed, **kept)
+    w.give(w.op("ReduceSum", w.op("Add", w.op("Log", total), top), listed, **w.attributes))  # drops the axes
+
+
 def _cumulative_product(w: Writer, x: str, given_axis: str) -> None:
     """In steps that double."""
     shape, dtype = w.shape(x), w.graph.dtypes[x]
@@ -157,6 +167,7 @@ FORMS: Forms = {
     ("", "DFT"): _dft,
     ("", "Expm1"): _expm1,
     ("", "Log1p"): _log1p,
+    ("", "ReduceLogSumExp"): _log_sum_exp,
     ("", "ReverseSequence"): _reverse_sequence,
     ("", "TensorScatter"): _tensor_scatter,
     ("", "Einsum"): _einsum,

@@ -21,6 +21,7 @@ Channel: TypeAlias = Any  # a paramiko.Channel
 
 MAX_OUTPUT_BYTES = 16 << 20
 _OPEN_TIMEOUT_S = 60
+_ENDING_S = 1
 _PROHIBITED = 1
 _LISTENERS = "cat /proc/net/tcp /proc/net/tcp6 2>/dev/null; [ -e /proc/net/tcp ] || netstat -an"
 
@@ -52,6 +53,9 @@ class Connection:
     def alive(self) -> bool:
         return all(transport.is_active() for transport in self._transports)
 
+    def _has_ended(self, error: Exception | None = None) -> bool:
+        return _has_ended(self._transport, error) or not self.alive
+
     def close(self) -> None:
         with self._closing:
             self._release()
@@ -72,7 +76,7 @@ class Connection:
             channel = self._transport.open_session(timeout=_OPEN_TIMEOUT_S)
             channel.exec_command(command)
         except (SSHException, OSError, EOFError) as error:
-            if not self.alive:
+            if self._has_ended(error):
                 raise _lost(self.name) from error
             raise SshError(f"{self.name} refused a command; check MaxSessions in its sshd_config") from error
         return channel
@@ -103,7 +107,7 @@ class Connection:
             discard(channel)
         if status == -1 and expired.is_set():
             raise SshError(f"a command on {self.name} took over {timeout_s:g} s; check the host's load")
-        if status == -1 and not self.alive:
+        if status == -1 and self._has_ended():
             raise _lost(self.name)
         return Completed(status, stdout, stderr)
 
@@ -122,7 +126,9 @@ class Connection:
             with self._requests:
                 port: int = self._transport.request_port_forward("127.0.0.1", 0, self._incoming)
         except (SSHException, OSError, EOFError) as error:
-            raise (_forbidden(self.name, "PermitListen") if self.alive else _lost(self.name)) from error
+            if self._has_ended(error):
+                raise _lost(self.name) from error
+            raise _forbidden(self.name, "PermitListen") from error
         if is_public(self.run(["/bin/sh", "-c", _LISTENERS]).stdout.decode(errors="replace"), port):
             with self._requests:  # paramiko's cancel_port_forward would drop the handler of every port
                 self._transport.global_request("cancel-tcpip-forward", ("127.0.0.1", port))
@@ -156,7 +162,7 @@ def open_channel(transport: Any, name: str, host: str, port: int, timeout_s: flo
     try:
         return transport.open_channel("direct-tcpip", (host, port), ("127.0.0.1", 0), timeout=timeout_s)
     except (SSHException, OSError, EOFError) as error:
-        if not transport.is_active():
+        if _has_ended(transport, error):
             raise _lost(name) from error
         if getattr(error, "code", None) == _PROHIBITED:
             raise _forbidden(name, "PermitOpen") from error
@@ -198,6 +204,13 @@ def _collect(recv: Callable[[int], bytes]) -> Future[bytes]:
 
     wire.start(read)
     return result
+
+
+def _has_ended(transport: Any, error: Exception | None) -> bool:
+    """Whether a request failed because the connection ended. paramiko fails it before it says so."""
+    if not hasattr(error, "code"):  # a refusal by the server has one
+        transport.join(_ENDING_S)
+    return not transport.is_active()
 
 
 def _lost(name: str) -> SshError:

@@ -28,7 +28,7 @@ def private_home(tmp_path, monkeypatch):
     """Keep every test away from the user's own state, config and host locks."""
     monkeypatch.setenv("ORCH_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("ORCH_LOCK_DIR", str(tmp_path / "locks"))
-    for name in ("ORCH_CONFIG", "ORCH_DB"):
+    for name in ("ORCH_CONFIG", "ORCH_DB", "PYTHON"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
     return tmp_path / "home"

@@ -89,16 +89,16 @@ def test_one_message_lists_every_unsupported_operator(tmp_path, schedule):
     c = Cases()
     x, out = c.input(2, 2), helper.make_tensor_value_info("y", TensorProto.FLOAT, [])
     body = helper.make_graph([helper.make_node("Det", [x], ["y"])], "body", [], [out])
-    c.expect(c.op("LSTM", x, x, x), c.op("Relu", x, domain="org.example"))
+    c.expect(c.op("Relu", x, domain="org.example"))
     c.expect(c.op("If", c.given(True), then_branch=body, else_branch=body))
     message = failure(c, tmp_path, schedule=schedule)
-    assert "Det, LSTM, org.example.Relu" in message and "--runtimes onnxruntime" in message
+    assert "Det, org.example.Relu" in message and "--runtimes onnxruntime" in message
 
 
 def test_a_form_that_tvm_cannot_convert_is_named_and_prints_nothing(tmp_path, capfd):
     c = Cases()
     c.expect(c.op("Conv", c.input(1, 1, 3, 3, 3, 3), c.weights(1, 1, 2, 2, 2, 2)))
-    assert "cannot convert Conv (1x1x3x3x3x3" in failure(c, tmp_path)
+    assert 'the Conv node "Conv0:0" (1x1x3x3x3x3' in failure(c, tmp_path)
     gc.collect()
     assert capfd.readouterr() == ("", "")
 

@@ -100,11 +100,11 @@ def test_mismatched_outputs_make_the_run_wrong_and_unranked(model, private_home,
 
 
 def test_an_unsupported_operator_fails_its_run_and_the_baseline_still_runs(tmp_path):
-    weights = {name: np.full((1, 16, 4), 0.1, "float32") for name in "wr"}
-    nodes = [helper.make_node("LSTM", ["x", "w", "r"], ["y"], hidden_size=4)]
-    lstm = save_model(tmp_path / "lstm.onnx", nodes, {"x": [1, 1, 4]}, {"y": [1, 1, 1, 4]}, weights)
-    ours, baseline = submit(lstm, "--runtimes", "tvm,onnxruntime", status=1)
-    assert ours["status"] == "failed" and "LSTM" in ours["error"]
+    det = save_model(
+        tmp_path / "det.onnx", [helper.make_node("Det", ["x"], ["y"])], {"x": [1, 3, 3]}, {"y": [1]}
+    )
+    ours, baseline = submit(det, "--runtimes", "tvm,onnxruntime", status=1)
+    assert ours["status"] == "failed" and "Det" in ours["error"]
     assert baseline["status"] == "ok"
 
 

@@ -33,7 +33,7 @@ def test_shape_flag_keeps_any_name(name, sizes, between):
 
 @pytest.mark.parametrize(
     "text",
-    ["1x3", "a=", "=1", "a=1xx3", "a=0x3", "a=-1x3", "a=1.5", "a=²", "a=" + "9" * 5000],
+    ["1x3", "a=", "=1", "a=1xx3", "a=-1x3", "a=1.5", "a=²", "a=" + "9" * 5000],
     ids=lambda t: t[:9],
 )
 def test_bad_shape_flag_is_refused(text, refusal):
@@ -76,6 +76,7 @@ def test_batch_and_shapes_follow_the_flags(declared, batch, flags, expected):
         (TOKENS, None, ["sequence_length=1x8"], "--shape sequence_length=8"),
         (TOKENS, 10**12, ["ids=1x8"], "limit of 1 GB"),
         (TOKENS, 0, ["ids=1x8"], "1 or more"),
+        (TOKENS, None, ["ids=0x8"], "nothing to time"),
         ({"x": ("N", 4)}, None, ["x=1x5"], "fixed at 4"),
         ({"x": (7,)}, 2, [], "no batch dimension"),
     ],

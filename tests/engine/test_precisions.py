@@ -1,5 +1,6 @@
 """The workloads that --precision, --calibration and --dataset make."""
 
+import json
 from pathlib import Path
 
 import ml_dtypes
@@ -115,6 +116,16 @@ def test_class_folders_go_by_label_by_number_or_by_their_order(prepare):
     images(*(f"all/n{n:02}/a.png" for n in range(40)))
     found = [prepare(path, dataset=each, labels="labels.txt")[0] for each in ("named", "numbered", "all")]
     assert [each.samples.classes for each in found] == [(7, 30), (10, 2), tuple(range(40))]
+
+
+def test_images_are_prepared_again_when_the_config_beside_the_model_changes(prepare):
+    path = networks.classifier("net.onnx")
+    images("data/0/black.png")
+    for mean in (0.5, 0.25):
+        config = {"image_mean": [mean] * 3, "image_std": [1] * 3, "size": 20}
+        Path("preprocessor_config.json").write_text(json.dumps(config))
+        (prepared,) = prepare(path, dataset="data")
+        assert (sampling.unpack(prepared.samples.file.path)[0] == -mean).all()
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

@@ -50,6 +50,11 @@ def image_inputs(
     return {plan.declared.name: np.broadcast_to(values, (*plan.batch, *values.shape))}
 
 
+def preparation(model: Model, source: Source, shapes: Mapping[str, Shape]) -> Preprocessing:
+    """How an image becomes the model's input. A config beside the model's file may say so."""
+    return _plan(model, source, shapes).how
+
+
 def image_warnings(
     path: Path, model: Model, source: Source, shapes: Mapping[str, Shape]
 ) -> tuple[RunWarning, ...]:

@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Sample:
-    key: str  # covers its content
+    key: str  # covers its content, and how an image is prepared
     read: Callable[[], Sequence[NDArray[Any]]]  # for each input, as at batch 1
     folder: str | None = None  # its class, in a dataset
 
@@ -86,8 +86,11 @@ def given(
             with _about(flag):
                 return list(images.image_inputs(file, workload.model, source, shapes).values())
 
+        how = astuple(images.preparation(workload.model, source, shapes))
         found = [
-            Sample(Blob.of(file).sha256, functools.partial(values, file), _class_of(file, path))
+            Sample(
+                fingerprint(Blob.of(file).sha256, how), functools.partial(values, file), _class_of(file, path)
+            )
             for file in files
         ]
         return found, images.image_warnings(files[0], workload.model, source, shapes)
@@ -114,9 +117,7 @@ def stored(chosen: Sequence[Sample], source: Source, workload: Workload, cache: 
                 array[:] = source.pinned[spec.name]
         write_arrays(path, arrays)
 
-    # The model counts, and its file's place, because they say how an image is prepared.
-    about = source.key, workload.model.source, [astuple(spec) for spec in specs]
-    key = memo.key_of("samples", about, [each.key for each in chosen])
+    key = memo.key_of("samples", source.key, [astuple(spec) for spec in specs], [each.key for each in chosen])
     return Batches(memo.cached_blob(cache, key, ".npz", write), len(chosen))
 
 

@@ -17,12 +17,13 @@ from orchestrator.deploy.signature import Signature, signature_of
 from orchestrator.errors import InputError
 from orchestrator.models.files import reading
 from orchestrator.text import listed, one_line, quoted
-from orchestrator.values import Blob, Target
+from orchestrator.values import INTEGER, Blob, Target
 
 _GPU_KINDS = ("cuda", "opencl", "vulkan", "rocm", "metal")
 _EXPORT = "export one with tvm.compile(module, target).export_library(FILE), or submit the model itself"
 _AGAIN = "submit the model itself, or compile it again with TVM 0.27"
 _PACKED_SYMBOL = b"__tvm_ffi__library_bin"
+_INTEGER_SYMBOL = f"__tvm_ffi_{INTEGER}".encode()
 # What a library with no program for today's VM seems to be, by the first of these that it holds.
 _SIGNS = (
     (
@@ -102,12 +103,10 @@ def _facts(content: packed.Content) -> Facts:
     gpu = next((module for module in program.modules if module.kind in _GPU_KINDS), None)
     weights = tuple(each for each in program.constants if isinstance(each, packed.Weights))
     signature = _signature(program)
-    return Facts(
-        _target(triple, gpu),
-        "fp16" if gpu and _is_half(weights, signature) else "fp32",
-        signature,
-        weights,
-    )
+    precision = "int8" if content.find(_INTEGER_SYMBOL) >= 0 else "fp32"
+    if gpu and _is_half(weights, signature):
+        precision = "fp16"
+    return Facts(_target(triple, gpu), precision, signature, weights)
 
 
 def _signature(program: packed.Program) -> Signature:

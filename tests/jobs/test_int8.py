@@ -79,7 +79,7 @@ def test_a_dry_run_refuses_a_precision_that_cannot_run_and_all_skips_it(model):
     assert {"tvm", "onnxruntime"} <= runtimes and "torch" not in runtimes
 
 
-def test_products_that_stay_in_float_are_counted(model):
+def test_products_that_stay_in_float_are_counted_and_the_bare_library_is_int8(model):
     nodes = [make_node("MatMul", ["x", "w"], ["h"]), make_node("MatMul", ["h", "x"], ["y"])]
     weights = {"w": np.random.default_rng(0).normal(size=(16, 16)).astype("float32")}
     (run,) = submit(
@@ -87,6 +87,10 @@ def test_products_that_stay_in_float_are_counted(model):
     )
     (message,) = (each["message"] for each in run["warnings"] if each["code"] == "float_kernels")
     assert run["check"]["status"] == "passed" and message.startswith("1 of 2 products")
+    (built,) = orch_json("build", "two.onnx", "--precision", "int8", "--devices", "local", "--out", "out")[
+        "artifacts"
+    ]
+    assert submit(Path(built["file"]).rename("bare.so"), "--dry-run")[0]["precision"] == "int8"
 
 
 @pytest.mark.skipif(not (nvrtc.version() or "").startswith("12."), reason="needs the extra `cuda`")

@@ -64,7 +64,7 @@ def bounds_of(expected: Array, tolerance: float, rounding: Rounding | None = Non
         return Bounds()
     tolerance *= expected.dtype.kind == "f"
     scale, spread = scale_of(values), float(values.std())
-    varies = tolerance and spread > tolerance / 100 * scale and values.size > 2
+    varies = tolerance and _varies(values, tolerance)
     if not (rounding and rounding.largest):
         return Bounds(tolerance * scale, tolerance, _MAX_NOISE_TO_SIGNAL * spread if varies else None)
     plain = tolerance * (scale + float(np.abs(values).mean()))
@@ -140,8 +140,13 @@ def _check_numbers(actual: Array, expected: Array, bounds: Bounds) -> Check:
     if errors.mean() > bounds.mean_error:
         reason = f"is off by {errors.mean():.3g} on average, where {bounds.mean_error:.3g} is allowed"
         return Check("failed", largest, limit, reason=reason)
-    signal = expected.std() if expected.size > 2 else scale_of(expected)
+    signal = expected.std() if _varies(expected, bounds.relative) else scale_of(expected)
     return Check("skipped" if bounds.mean_error > _DROWNED * signal else "passed", largest, limit)
+
+
+def _varies(values: Array, tolerance: float) -> bool:
+    """Whether the values differ enough to be judged by their variation, and not only by their size."""
+    return values.size > 2 and float(values.std()) > tolerance / 100 * scale_of(values)
 
 
 def scale_of(values: Array) -> float:

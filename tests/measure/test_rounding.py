@@ -88,3 +88,10 @@ def test_integers_may_move_as_far_as_rounding_moves_them_until_that_proves_nothi
     expected = np.arange(-100, 100, dtype="int8")
     bounds = [bounds_of(expected, TOLERANCE["fp32"], Rounding(moves, moves * 0.6))]
     assert check_outputs([expected + error], [expected], "fp32", "", bounds).status == status
+
+
+def test_an_output_that_hardly_varies_is_not_drowned_by_a_little_rounding():
+    expected = np.ones(100, "float32")
+    bounds = [bounds_of(expected, TOLERANCE["fp32"], Rounding(2e-7, 1e-7))]
+    statuses = [check_outputs([expected * by], [expected], "fp32", "", bounds).status for by in (1, 1.01)]
+    assert statuses == ["passed", "failed"]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orch_worker.sampling import Array
+from orchestrator.text import listed
 from orchestrator.values import Check
 
 # An element may be off by this share of its own size plus its tensor's root mean square.
@@ -95,11 +96,13 @@ def check_outputs(
         return Check("skipped", reference=reference, reason="the reference outputs hold NaN")
     if not any(array[np.isfinite(array)].any() for array in expected):
         return Check("skipped", reference=reference, reason="the reference outputs are all zero")
-    if all(result.status == "skipped" for result in results):
+    drowned = [index for index, result in enumerate(results) if result.status == "skipped"]
+    if len(drowned) == len(results):
         reason = "rounding alone moves the outputs about as much as they vary"
         return Check("skipped", reference=reference, reason=reason)
     worst = max(results, key=lambda result: result.max_abs_error or 0.0)
-    return Check("passed", worst.max_abs_error, worst.tolerance, reference)
+    but = f"rounding alone moves output {listed(map(str, drowned))} about as much as it varies"
+    return Check("passed", worst.max_abs_error, worst.tolerance, reference, but if drowned else None)
 
 
 def failure_of(check: Check) -> tuple[int, str] | None:

@@ -130,6 +130,8 @@ def float_kernels(run: Evidence) -> str | None:
 
 
 def unchecked(run: Evidence) -> str | None:
+    if run.check.status == "passed" and run.check.reason and run.limits.tolerance is None:
+        return f"only some outputs were checked: {run.check.reason}; {run.ready.reference.fix}"
     if run.check.status != "skipped":
         return None
     return f"the outputs were not checked: {run.check.reason}; {run.ready.reference.fix}"

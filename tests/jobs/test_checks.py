@@ -20,6 +20,15 @@ def test_a_mismatch_that_rounding_explains_passes_still_paired_and_in_a_built_fo
     assert submit(built["folder"])[0]["check"]["status"] == "passed"
 
 
+def test_an_output_that_rounding_drowns_is_named_when_another_passes(model):
+    nodes = [make_node("Sub", ["x", "shift"], ["low"]), make_node("Sigmoid", ["low"], ["y"])]
+    nodes += [make_node("Relu", ["x"], ["plain"])]
+    outputs = {"plain": [1, 500], "y": [1, 500]}
+    (run,) = submit(save_model("two.onnx", nodes, {"x": [1, 500]}, outputs, {"shift": np.float32(17)}))
+    (message,) = (each["message"] for each in run["warnings"] if each["code"] == "unchecked")
+    assert run["check"]["status"] == "passed" and "moves output 1 about as much" in message
+
+
 def test_a_tolerance_is_recorded_and_warned_of(model):
     (run,) = submit(sigmoids_tail(), "--tolerance", "0.1")
     assert run["check"]["reason"] == "under --tolerance 0.1"

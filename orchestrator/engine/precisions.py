@@ -16,7 +16,7 @@ from orchestrator.models.inputs.samples import Batches, Sample
 from orchestrator.models.source import Source
 from orchestrator.request import Request
 from orchestrator.text import quoted
-from orchestrator.values import RunWarning
+from orchestrator.values import RunWarning, fingerprint
 
 _MAX_CALIBRATION, _MAX_DATASET = 256, 1000
 _SEEDED, _SEEDED_HELD_OUT = range(1, 9), range(9, 25)
@@ -39,16 +39,21 @@ def at_precisions(base: Prepared, request: Request, cache: Cache) -> list[Prepar
     assert source
     precisions = request.precisions_of("int8" if source.quantized else "fp32")
     calibrates = "int8" in precisions and not source.quantized and int8.needs_calibration(source)
-    calibration, held_out, guessed = _calibration(base, source, request.calibration, calibrates)
+    given, guessed = _calibration(base, source, request.calibration)
+    held_out = given[min(_HELD_OUT, len(given)) - 1 :: _HELD_OUT]
+    calibration = [each for each in given if calibrates and each not in held_out]
     generated = not (held_out or (base.entry and base.entry.inputs))
     if calibrates and generated and workload.batch < len(_SEEDED_HELD_OUT):
         held_out = samples.seeded(source, workload, _SEEDED_HELD_OUT)
-    batches = None
+    batches, hashes = None, {"--calibration": _hash_of(given)} if given else {}
     if request.dataset:
-        batches, guessed = _dataset(base, source, Path(request.dataset), calibration, cache)
+        batches, hashes["--dataset"], guessed = _dataset(
+            base, source, Path(request.dataset), calibration, cache
+        )
     elif held_out:
         batches = samples.stored(_fitting(held_out, base, source), source, workload, cache)
-    base = replace(base, samples=batches, warnings=tuple(dict.fromkeys((*base.warnings, *guessed))))
+    warnings = tuple(dict.fromkeys((*base.warnings, *guessed)))
+    base = replace(base, samples=batches, sample_hashes=hashes, warnings=warnings)
 
     def at(precision: str) -> Prepared:
         reduced = precision != "fp32" and not source.quantized
@@ -80,21 +85,21 @@ def held_against(new: Prepared, old: Sequence[Prepared]) -> Prepared:
 
 
 def _calibration(
-    base: Prepared, source: Source, path: str | None, calibrates: bool
-) -> tuple[list[Sample], list[Sample], tuple[RunWarning, ...]]:
-    """The samples that calibrate, those that are held out, and what was guessed about them."""
+    base: Prepared, source: Source, path: str | None
+) -> tuple[list[Sample], tuple[RunWarning, ...]]:
+    """The samples of --calibration, and what was guessed about them."""
     if not path:
-        return [], [], ()
+        return [], ()
     given, guessed = samples.given("--calibration", Path(path), source, base.workload, _MAX_CALIBRATION)
     if len(given) < 2:
         raise InputError(f"--calibration {quoted(path)} has one sample; give at least 2, and better 100")
-    held_out = given[min(_HELD_OUT, len(given)) - 1 :: _HELD_OUT]
-    return [each for each in given if calibrates and each not in held_out], held_out, guessed
+    return given, guessed
 
 
 def _dataset(
     base: Prepared, source: Source, folder: Path, calibration: Sequence[Sample], cache: Cache
-) -> tuple[Batches, tuple[RunWarning, ...]]:
+) -> tuple[Batches, str, tuple[RunWarning, ...]]:
+    """The samples of --dataset that do not calibrate, a hash of all, and what was guessed about them."""
     index_of = class_indices(folder, base, source)
     given, guessed = samples.given("--dataset", folder, source, base.workload, _MAX_DATASET)
     used = {each.key for each in calibration}
@@ -104,7 +109,12 @@ def _dataset(
         )
     left = _fitting(left, base, source)
     classes = tuple(index_of[str(each.folder)] for each in left)
-    return replace(samples.stored(left, source, base.workload, cache), classes=classes), guessed
+    batches = replace(samples.stored(left, source, base.workload, cache), classes=classes)
+    return batches, _hash_of(given), guessed
+
+
+def _hash_of(given: Sequence[Sample]) -> str:
+    return fingerprint([(each.key, each.folder) for each in given])
 
 
 def _fitting(chosen: Sequence[Sample], base: Prepared, source: Source) -> list[Sample]:

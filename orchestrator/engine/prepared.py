@@ -1,6 +1,7 @@
 """A workload, with all that its runs are built from and held against."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from orch_worker.runtimes import RUNTIMES
 from orchestrator.deploy.prebuilt import Prebuilt
@@ -27,6 +28,7 @@ class Prepared:
     source: Source | None = None  # of `files.graph`, unless it is prebuilt
     original: "Prepared | None" = None  # the float or old model, to which its runs have a fidelity
     samples: Batches | None = None  # for that fidelity, and for an accuracy
+    sample_hashes: Mapping[str, str] = field(default_factory=dict)  # of what each flag for samples gave
 
     def is_native_to(self, runtime: str) -> bool:
         return self.native is not None and self.native.format == RUNTIMES[runtime].format

@@ -60,6 +60,8 @@ def enqueue(
     cells, file = session.matrix(request, workloads, devices), session.fleet.config_file
     stored = plan.anchored(pinned(request, (each.entry for each in workloads)), Path.cwd()).as_json()
     stored["config"] = plan.path_from(Path.cwd(), str(file)) if file.exists() else None
+    if hashes := {each for prepared in workloads for each in prepared.sample_hashes.values()}:
+        stored["sample_hashes"] = sorted(hashes)
     old = {each.workload for each in workloads if each.old}
     job = session.store.create_job(
         cells, tags=request.tags, user=user(), command=command, request=stored, old=old

@@ -11,7 +11,7 @@ from orchestrator.deploy.workload import load_library
 from orchestrator.engine.session import Session
 from orchestrator.errors import InputError
 from orchestrator.home import Place
-from orchestrator.jobs.resume import no_config
+from orchestrator.jobs.resume import changed_samples, no_config
 from orchestrator.models import specs
 from orchestrator.request import Request
 from orchestrator.values import PREBUILT, Job, Run, Workload, as_stored, fleet_name, threads_of
@@ -34,13 +34,13 @@ def plan_rerun(run: Run, job: Job, config: Place) -> tuple[Request, str | None]:
     with Session(config, None, [fleet_name(run.cell)]) as session:
         try:
             options = [
-                (request, session.prepare(request)[0].workload)
+                (request, session.prepare(request)[0])
                 for request in _requests(run, Request.from_json(job.request), session.cache)
             ]
         except InputError as error:
             raise InputError(f"cannot rerun run {run.id}: {error}") from error
-    request, now = max(options, key=lambda option: _likeness(then, option[1]))
-    change = what_changed(then, now)
+    request, now = max(options, key=lambda option: _likeness(then, option[1].workload))
+    change = what_changed(then, now.workload) or changed_samples(job, [now])
     return request, change and f"{change} since run {run.id}, so this is not the same measurement"
 
 

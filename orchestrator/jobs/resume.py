@@ -55,6 +55,14 @@ def no_config() -> Place:
     return file if file.exists() else os.devnull
 
 
+def changed_samples(job: Job, prepared: Sequence[Prepared]) -> str | None:
+    """Which flag now gives other samples than it gave to the job, if one does."""
+    now = (pair for each in prepared for pair in each.sample_hashes.items())
+    then = job.request.get("sample_hashes")
+    flag = next((flag for flag, its in now if isinstance(then, list) and its not in then), None)
+    return flag and f"the samples of {flag} have changed"
+
+
 def _check_unchanged(job: Job, runs: Sequence[Run], prepared: Sequence[Prepared]) -> None:
     workloads = {each.workload for each in prepared}
     models = {workload.model for workload in workloads}
@@ -62,10 +70,15 @@ def _check_unchanged(job: Job, runs: Sequence[Run], prepared: Sequence[Prepared]
         if workload not in workloads:
             model = workload.model
             what = f"the inputs of {model.name} have" if model in models else f"{model.source} has"
-            raise InputError(
-                f"cannot resume job {job.id}: {what} changed since it was submitted; "
-                "undo the change, or submit a new job"
-            )
+            raise _changed(job, f"{what} changed")
+    if change := changed_samples(job, prepared):
+        raise _changed(job, change)
+
+
+def _changed(job: Job, change: str) -> InputError:
+    return InputError(
+        f"cannot resume job {job.id}: {change} since it was submitted; undo the change, or submit a new job"
+    )
 
 
 def _still_running(job: Job) -> InputError:

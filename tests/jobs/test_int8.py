@@ -10,6 +10,8 @@ from PIL import Image
 from orch_worker import probe
 from orch_worker.hardware import nvrtc
 from orch_worker.protocol import WorkerInfo
+from orchestrator.cli.rerun import stored_run
+from orchestrator.jobs.rerun import plan_rerun
 from orchestrator.measure.compatibility import may_overflow
 from tests.measure import networks
 from tests.support import QUICK, error_line, orch, orch_json, save_model, submit
@@ -54,6 +56,13 @@ def test_a_dataset_gives_each_precisions_accuracy_and_bad_calibration_a_warning(
     assert plain["accuracy"] == {"top1": pytest.approx(6 / 7), "samples": 7}
     assert (ruined["status"], ruined["fidelity"]["samples"]) == ("ok", 7)
     assert ruined["fidelity"]["snr_db"] < 1 and "low_fidelity" in codes(ruined) - codes(plain)
+
+    stored = [stored_run(str(run["id"]), None, "rerun") for run in (plain, ruined)]
+    assert [plan_rerun(*each, None)[1] for each in stored] == [None, None]
+    np.save("faint.npy", np.load("faint.npy") * 1000)
+    Path("data/2/6.png").rename("data/0/6.png")
+    dataset, calibration = (plan_rerun(*each, None)[1] for each in stored)
+    assert "--dataset have changed" in dataset and "--calibration have changed" in calibration
 
 
 def test_a_quantized_file_is_int8_and_is_held_against_its_float_twin(model):

@@ -34,6 +34,9 @@ def test_a_float_model_is_quantized_checked_and_shown_with_its_speed_up_and_fide
     for run in runs[2:]:
         assert 20 < run["fidelity"]["snr_db"] < 60 and f"SNR {run['fidelity']['snr_db']:.1f} dB" in shown
         assert "uncalibrated" in codes(run) and "low_fidelity" not in codes(run)
+    for command, file in (("export", "runs.md"), ("report", "runs.html")):
+        orch(command, "--out", file)
+        assert f"SNR {runs[2]['fidelity']['snr_db']:.1f} dB" in Path(file).read_text(encoding="utf-8")
 
 
 def test_a_dataset_gives_each_precisions_accuracy_and_bad_calibration_a_warning(model):

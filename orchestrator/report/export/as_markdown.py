@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, TextIO
 
 from orchestrator import text
+from orchestrator.report.labels import quality
 from orchestrator.text import runtime_label
 from orchestrator.values import Run, throughput
 
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
     from orchestrator.store.archive import Snapshot
 
 _HEADINGS = (
-    "run,when,model,batch,precision,device,runtime,status,median ms,95% interval,items/s,warnings,tags"
+    "run,when,model,batch,precision,device,runtime,status,median ms,95% interval,items/s,warnings,tags,"
+    "outputs"
 )
 _RIGHT = ("run", "batch", "median ms", "95% interval", "items/s")
 _INERT = re.compile(r"(?!.*www\.)(?:[^\W_]|[ .,=+/%-]|(?<=[^\W_])_(?=[^\W_]))*", re.IGNORECASE)
@@ -54,6 +56,7 @@ def _cells(run: Run) -> list[str]:
         *times,
         ", ".join(literal(warning.code) for warning in outcome.warnings),
         ", ".join(literal(f"{key}={value}") for key, value in run.tags.items()),
+        ", ".join(quality(run).values()),
     ]
 
 

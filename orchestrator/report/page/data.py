@@ -9,7 +9,7 @@ from orchestrator import text
 from orchestrator.history.facts import allowances, place
 from orchestrator.history.pairing import Repeats, measured, no_repeats, pair, rankable
 from orchestrator.profiling.breakdown import kernel_times
-from orchestrator.report.labels import device_remarks, peak_memory
+from orchestrator.report.labels import device_remarks, peak_memory, quality
 from orchestrator.report.page import findings
 from orchestrator.report.page.labels import clip, place_labels, worker_label, workload_labels
 from orchestrator.values import Kernel, Profile, Round, Run, kernel_counts, sum_ms, throughput, whole_ms
@@ -100,6 +100,7 @@ def _record(run: Run, price: float | None) -> dict[str, Any]:
             "perWatt": measurement.telemetry.get("inferences_per_second_per_watt"),
             "perPrice": rate / price if price else None,
             "remarks": clip(", ".join([counted, *allowances(run), *device_remarks(run), *in_use])),
+            **quality(run),
         }
     return record
 

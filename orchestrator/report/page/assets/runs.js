@@ -59,6 +59,8 @@ function runDetail(run) {
     run.problem ?? [],
     ...run.warnings,
     ["measured", run.remarks],
+    ["fidelity", run.fidelity],
+    ["accuracy", run.accuracy],
     ...(run.worker?.facts ?? []),
     ["kernels", run.kernelCounts],
   ];

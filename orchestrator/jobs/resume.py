@@ -33,6 +33,8 @@ def resume_job(
             request = replace(request, queue_timeout=queue_timeout).checked()
         config = config or job.request.get("config") or no_config()
         request = replace(request, devices=tuple(dict.fromkeys(fleet_name(run.cell) for run in missing)))
+        if all(run.cell.workload.precision != "int8" for run in runs):
+            request = replace(request, own_precision=False)  # a device that is done may have ruled int8 out
         with Session.open(request, config, db, report) as session:
             carry_out = controller(session, detach)
             try:

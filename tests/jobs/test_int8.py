@@ -11,8 +11,12 @@ from orch_worker import probe
 from orch_worker.hardware import nvrtc
 from orch_worker.protocol import WorkerInfo
 from orchestrator.cli.rerun import stored_run
+from orchestrator.engine.session import Session
+from orchestrator.jobs.job import enqueue
 from orchestrator.jobs.rerun import plan_rerun
 from orchestrator.measure.compatibility import may_overflow
+from orchestrator.request import Request
+from orchestrator.values import ignore
 from tests.measure import networks
 from tests.support import QUICK, error_line, orch, orch_json, save_model, submit
 
@@ -89,6 +93,17 @@ def test_a_dry_run_refuses_a_precision_that_cannot_run_and_all_skips_it(model):
     assert {run["precision"] for run in submit(path, *dry, "--runtimes", "tvm,torch")} == {"fp32"}
     runtimes = {run["runtime"] for run in submit(path, *dry, "--runtimes", "all")}
     assert {"tvm", "onnxruntime"} <= runtimes and "torch" not in runtimes
+
+
+def test_a_job_that_took_fp32_for_a_cards_sake_resumes_as_fp32_on_a_cpu(model, monkeypatch):
+    path = networks.quantized(networks.classifier("float.onnx"), "int8.onnx", "QDQ")
+    request = Request((path,), devices=("local",), runtimes=("onnxruntime",), max_time=0.2).checked()
+    monkeypatch.setattr(Session, "card_of", lambda *_: {"gpu": "P4"})  # the resume sees no card
+    with Session.open(request, None, None, ignore) as session:
+        job = enqueue(session, request, session.prepare(request), session.names, "orch submit").claim.job
+        session.store.finish_job(job, "cancelled")
+    runs = orch_json("resume", job)["runs"]
+    assert [(run["precision"], run["status"]) for run in runs] == [("fp32", "ok")]
 
 
 def test_products_that_stay_in_float_are_counted_and_the_bare_library_is_int8(model):

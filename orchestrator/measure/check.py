@@ -154,9 +154,14 @@ def _varies(values: Array, tolerance: float) -> bool:
 
 def scale_of(values: Array) -> float:
     """The root mean square, leaving out sentinels such as a mask's -1e9, which would excuse any error."""
+    return float(np.sqrt(np.mean(np.square(values[is_ordinary(values)]))))
+
+
+def is_ordinary(values: Array) -> Array:
+    """Which of some finite values are no sentinels."""
     sizes = np.abs(values)
     steps = np.concatenate([[sizes[sizes < _SENTINEL].max(initial=0)], np.unique(sizes[sizes >= _SENTINEL])])
     below_gaps = steps[:-1][(steps[:-1] > 0) & (steps[1:] >= _SENTINEL_GAP * steps[:-1])]
     # A mask has one value or a few, so a crowd of different ones above a gap is the tensor itself.
     limits = [limit for limit in below_gaps if (steps > limit).sum() <= _MAX_SENTINELS]
-    return float(np.sqrt(np.mean(np.square(sizes[sizes <= limits[0]] if limits else sizes))))
+    return np.asarray(sizes <= (limits[0] if limits else np.inf))

@@ -9,6 +9,7 @@ import numpy as np
 
 from orch_worker import sampling
 from orch_worker.sampling import Array
+from orchestrator.measure.check import is_ordinary
 from orchestrator.measure.top5 import classes_in
 from orchestrator.models.inputs.samples import Batches
 from orchestrator.values import Accuracy, Fidelity
@@ -74,13 +75,18 @@ def is_ruined(found: Fidelity) -> bool:
 
 
 def _closeness(ours: Sequence[Array], theirs: Sequence[Array]) -> tuple[float, float] | None:
-    """One output's signal-to-noise ratio and cosine. A value that only ours lacks counts as 0."""
+    """One output's signal-to-noise ratio and cosine, without a mask's values.
+
+    A value that only ours lacks counts as 0.
+    """
     sums = np.zeros(4)
     for a, b in zip(ours, theirs, strict=True):
         if a.shape != b.shape or not a.dtype.kind == b.dtype.kind == "f":
             return None
         finite = np.isfinite(b)
         x, y = np.nan_to_num(a[finite].astype(np.float64), posinf=0, neginf=0), b[finite].astype(np.float64)
+        ordinary = is_ordinary(y)
+        x, y = x[ordinary], y[ordinary]
         sums += y @ y, (x - y) @ (x - y), x @ y, x @ x
     signal, noise, product, own = map(float, sums)
     if not signal:

@@ -30,3 +30,8 @@ def test_calibration_that_agrees_only_with_itself_is_still_found_out():
     yardstick = Yardstick(Path("float"), Batches(None, 2), Path("float"))
     good, clipped = (judged(yardstick, [SCORES * each], [SCORES * 1.01], 2)[0] for each in (0.9, 0.01))
     assert good.snr_db == pytest.approx(40, abs=0.01) and not is_ruined(good) and is_ruined(clipped)
+
+
+def test_a_masks_huge_values_are_no_signal():
+    ours, theirs = (np.append(SCORES * by, np.float32(-1e9)) for by in (1.1, 1))
+    assert fidelity([[ours]], [[theirs]], 1, 1).snr_db == pytest.approx(20, abs=0.01)

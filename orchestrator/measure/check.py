@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orch_worker.sampling import Array
+from orchestrator.text import listed
 from orchestrator.values import Check
 
 # An element may be off by this share of its own size plus its tensor's root mean square.
@@ -64,7 +65,7 @@ def bounds_of(expected: Array, tolerance: float, rounding: Rounding | None = Non
         return Bounds()
     tolerance *= expected.dtype.kind == "f"
     scale, spread = scale_of(values), float(values.std())
-    varies = tolerance and spread > tolerance / 100 * scale and values.size > 2
+    varies = tolerance and _varies(values, tolerance)
     if not (rounding and rounding.largest):
         return Bounds(tolerance * scale, tolerance, _MAX_NOISE_TO_SIGNAL * spread if varies else None)
     plain = tolerance * (scale + float(np.abs(values).mean()))
@@ -95,11 +96,13 @@ def check_outputs(
         return Check("skipped", reference=reference, reason="the reference outputs hold NaN")
     if not any(array[np.isfinite(array)].any() for array in expected):
         return Check("skipped", reference=reference, reason="the reference outputs are all zero")
-    if all(result.status == "skipped" for result in results):
+    drowned = [index for index, result in enumerate(results) if result.status == "skipped"]
+    if len(drowned) == len(results):
         reason = "rounding alone moves the outputs about as much as they vary"
         return Check("skipped", reference=reference, reason=reason)
     worst = max(results, key=lambda result: result.max_abs_error or 0.0)
-    return Check("passed", worst.max_abs_error, worst.tolerance, reference)
+    but = f"rounding alone moves output {listed(map(str, drowned))} about as much as it varies"
+    return Check("passed", worst.max_abs_error, worst.tolerance, reference, but if drowned else None)
 
 
 def failure_of(check: Check) -> tuple[int, str] | None:
@@ -140,15 +143,25 @@ def _check_numbers(actual: Array, expected: Array, bounds: Bounds) -> Check:
     if errors.mean() > bounds.mean_error:
         reason = f"is off by {errors.mean():.3g} on average, where {bounds.mean_error:.3g} is allowed"
         return Check("failed", largest, limit, reason=reason)
-    signal = expected.std() if expected.size > 2 else scale_of(expected)
+    signal = expected.std() if _varies(expected, bounds.relative) else scale_of(expected)
     return Check("skipped" if bounds.mean_error > _DROWNED * signal else "passed", largest, limit)
+
+
+def _varies(values: Array, tolerance: float) -> bool:
+    """Whether the values differ enough to be judged by their variation, and not only by their size."""
+    return values.size > 2 and float(values.std()) > tolerance / 100 * scale_of(values)
 
 
 def scale_of(values: Array) -> float:
     """The root mean square, leaving out sentinels such as a mask's -1e9, which would excuse any error."""
+    return float(np.sqrt(np.mean(np.square(values[is_ordinary(values)]))))
+
+
+def is_ordinary(values: Array) -> Array:
+    """Which of some finite values are no sentinels."""
     sizes = np.abs(values)
     steps = np.concatenate([[sizes[sizes < _SENTINEL].max(initial=0)], np.unique(sizes[sizes >= _SENTINEL])])
     below_gaps = steps[:-1][(steps[:-1] > 0) & (steps[1:] >= _SENTINEL_GAP * steps[:-1])]
     # A mask has one value or a few, so a crowd of different ones above a gap is the tensor itself.
     limits = [limit for limit in below_gaps if (steps > limit).sum() <= _MAX_SENTINELS]
-    return float(np.sqrt(np.mean(np.square(sizes[sizes <= limits[0]] if limits else sizes))))
+    return np.asarray(sizes <= (limits[0] if limits else np.inf))

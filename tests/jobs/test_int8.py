@@ -10,7 +10,13 @@ from PIL import Image
 from orch_worker import probe
 from orch_worker.hardware import nvrtc
 from orch_worker.protocol import WorkerInfo
+from orchestrator.cli.rerun import stored_run
+from orchestrator.engine.session import Session
+from orchestrator.jobs.job import enqueue
+from orchestrator.jobs.rerun import plan_rerun
 from orchestrator.measure.compatibility import may_overflow
+from orchestrator.request import Request
+from orchestrator.values import ignore
 from tests.measure import networks
 from tests.support import QUICK, error_line, orch, orch_json, save_model, submit
 
@@ -32,6 +38,9 @@ def test_a_float_model_is_quantized_checked_and_shown_with_its_speed_up_and_fide
     for run in runs[2:]:
         assert 20 < run["fidelity"]["snr_db"] < 60 and f"SNR {run['fidelity']['snr_db']:.1f} dB" in shown
         assert "uncalibrated" in codes(run) and "low_fidelity" not in codes(run)
+    for command, file in (("export", "runs.md"), ("report", "runs.html")):
+        orch(command, "--out", file)
+        assert f"SNR {runs[2]['fidelity']['snr_db']:.1f} dB" in Path(file).read_text(encoding="utf-8")
 
 
 def test_a_dataset_gives_each_precisions_accuracy_and_bad_calibration_a_warning(model):
@@ -54,6 +63,13 @@ def test_a_dataset_gives_each_precisions_accuracy_and_bad_calibration_a_warning(
     assert plain["accuracy"] == {"top1": pytest.approx(6 / 7), "samples": 7}
     assert (ruined["status"], ruined["fidelity"]["samples"]) == ("ok", 7)
     assert ruined["fidelity"]["snr_db"] < 1 and "low_fidelity" in codes(ruined) - codes(plain)
+
+    stored = [stored_run(str(run["id"]), None, "rerun") for run in (plain, ruined)]
+    assert [plan_rerun(*each, None)[1] for each in stored] == [None, None]
+    np.save("faint.npy", np.load("faint.npy") * 1000)
+    Path("data/2/6.png").rename("data/0/6.png")
+    dataset, calibration = (plan_rerun(*each, None)[1] for each in stored)
+    assert "--dataset have changed" in dataset and "--calibration have changed" in calibration
 
 
 def test_a_quantized_file_is_int8_and_is_held_against_its_float_twin(model):
@@ -79,7 +95,18 @@ def test_a_dry_run_refuses_a_precision_that_cannot_run_and_all_skips_it(model):
     assert {"tvm", "onnxruntime"} <= runtimes and "torch" not in runtimes
 
 
-def test_products_that_stay_in_float_are_counted(model):
+def test_a_job_that_took_fp32_for_a_cards_sake_resumes_as_fp32_on_a_cpu(model, monkeypatch):
+    path = networks.quantized(networks.classifier("float.onnx"), "int8.onnx", "QDQ")
+    request = Request((path,), devices=("local",), runtimes=("onnxruntime",), max_time=0.2).checked()
+    monkeypatch.setattr(Session, "card_of", lambda *_: {"gpu": "P4"})  # the resume sees no card
+    with Session.open(request, None, None, ignore) as session:
+        job = enqueue(session, request, session.prepare(request), session.names, "orch submit").claim.job
+        session.store.finish_job(job, "cancelled")
+    runs = orch_json("resume", job)["runs"]
+    assert [(run["precision"], run["status"]) for run in runs] == [("fp32", "ok")]
+
+
+def test_products_that_stay_in_float_are_counted_and_the_bare_library_is_int8(model):
     nodes = [make_node("MatMul", ["x", "w"], ["h"]), make_node("MatMul", ["h", "x"], ["y"])]
     weights = {"w": np.random.default_rng(0).normal(size=(16, 16)).astype("float32")}
     (run,) = submit(
@@ -87,6 +114,10 @@ def test_products_that_stay_in_float_are_counted(model):
     )
     (message,) = (each["message"] for each in run["warnings"] if each["code"] == "float_kernels")
     assert run["check"]["status"] == "passed" and message.startswith("1 of 2 products")
+    (built,) = orch_json("build", "two.onnx", "--precision", "int8", "--devices", "local", "--out", "out")[
+        "artifacts"
+    ]
+    assert submit(Path(built["file"]).rename("bare.so"), "--dry-run")[0]["precision"] == "int8"
 
 
 @pytest.mark.skipif(not (nvrtc.version() or "").startswith("12."), reason="needs the extra `cuda`")

@@ -23,14 +23,22 @@ _ONNX_RUNTIME = Extra("onnxruntime", ("onnxruntime",))
 
 def needs_calibration(source: Source) -> bool:
     """Whether it is a convolutional net, whose ranges are fixed. Others measure theirs in each inference."""
-    counts = Counter(node.op_type for node in graphs.all_nodes(skeleton.read(source.skeleton).graph))
+    counts = _operators(source)
     return counts["Conv"] + counts["ConvTranspose"] >= max(1, counts["MatMul"] + counts["Gemm"])
+
+
+def _operators(source: Source) -> Counter[str]:
+    return Counter(node.op_type for node in graphs.all_nodes(skeleton.read(source.skeleton).graph))
 
 
 def quantized(source: Source, workload: Workload, cache: Cache, calibration: Sequence[Sample]) -> Source:
     """Quantize a float model: statically if there is `calibration`, and else dynamically."""
-    # One sample at a time takes little memory, and serves any batch. A pinned shape may hold the batch.
-    if calibration and workload.batch > 1 and not source.pinned:
+    # One sample at a time takes little memory, and serves any batch that the model cannot see.
+    if (
+        calibration
+        and workload.batch > 1
+        and not (source.pinned or {"Shape", "Size"} & set(_operators(source)))
+    ):
         with contextlib.suppress(InputError):
             single = replace(workload, batch=1, inputs=samples.specs_of_one(source, workload))
             graph_of(found := quantized(source, single, cache, calibration), cache, workload.inputs)

@@ -6,6 +6,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 from PIL import Image
@@ -156,3 +157,18 @@ def test_a_fixed_input_keeps_its_value_in_int8_and_in_every_sample(prepare):
     (prepared,) = prepare(path, precisions=("int8",), inputs="given.npz", calibration="samples.npz")
     assert load(onnx.load(prepared.files.graph.path)).shapes["y"] == (1, 4, 6, 6)
     assert (sampling.unpack(prepared.samples.file.path)[1] == by).all()
+
+
+def test_a_model_that_computes_with_its_batch_size_is_quantized_at_that_size(prepare):
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["a"]),
+        helper.make_node("Shape", ["x"], ["batch"], end=1),
+        helper.make_node("Cast", ["batch"], ["count"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Div", ["a", "count"], ["y"]),
+    ]
+    shape = ["N", 4, 3, 3]
+    path = save_model("mean.onnx", nodes, {"x": shape}, {"y": shape}, {"w": np.ones((4, 4, 1, 1), "float32")})
+    (prepared,) = prepare(path, precisions=("int8",), batches=(4,))
+    (x,) = sampling.unpack(prepared.files.feed.path)
+    (y,) = onnxruntime.InferenceSession(prepared.files.graph.path).run(None, {"x": x})
+    assert np.abs(y - x.sum(1, keepdims=True) / 4).mean() < 0.02

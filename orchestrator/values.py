@@ -103,6 +103,15 @@ class WorkloadFiles:
 
 
 @dataclass(frozen=True)
+class Batches:
+    """Samples in a workload's batches. The last batch is filled up with the first samples."""
+
+    file: Blob  # like a feed, with one more axis in front
+    samples: int
+    classes: tuple[int, ...] = ()  # of each sample, in a dataset
+
+
+@dataclass(frozen=True)
 class Target:
     """What TVM compiles for. Equal targets share an artifact, whatever their thread counts."""
 

@@ -12,11 +12,11 @@ from orchestrator.engine.prepared import Prepared
 from orchestrator.errors import InputError
 from orchestrator.models import int8
 from orchestrator.models.inputs import samples
-from orchestrator.models.inputs.samples import Batches, Sample
+from orchestrator.models.inputs.samples import Sample
 from orchestrator.models.source import Source
 from orchestrator.request import Request
 from orchestrator.text import quoted
-from orchestrator.values import RunWarning, fingerprint
+from orchestrator.values import Batches, RunWarning, fingerprint
 
 _MAX_CALIBRATION, _MAX_DATASET = 256, 1000
 _SEEDED, _SEEDED_HELD_OUT = range(1, 9), range(9, 25)

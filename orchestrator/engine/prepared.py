@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from orch_worker.runtimes import RUNTIMES
 from orchestrator.deploy.prebuilt import Prebuilt
 from orchestrator.models.inputs.labels import Labels
-from orchestrator.models.inputs.samples import Batches
 from orchestrator.models.source import Native, Source
 from orchestrator.request import ModelEntry
-from orchestrator.values import PREBUILT, Blob, RunWarning, Workload, WorkloadFiles
+from orchestrator.values import PREBUILT, Batches, Blob, RunWarning, Workload, WorkloadFiles
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,7 @@ from orchestrator.measure.group import Group
 from orchestrator.measure.remote import OurWorker, Remote, connect
 from orchestrator.measure.run_state import RunState
 from orchestrator.measure.values import WORKER_FAULTS, Ended, Grant, Leased, Limits, ReadyRun, Step
-from orchestrator.models.inputs.samples import Batches
-from orchestrator.values import Blob, threads_of
+from orchestrator.values import Batches, Blob, threads_of
 
 _REPORT_EVERY_S = 0.25
 SPARE_S = 600

@@ -11,8 +11,7 @@ from orch_worker import sampling
 from orch_worker.sampling import Array
 from orchestrator.measure.check import is_ordinary
 from orchestrator.measure.top5 import classes_in
-from orchestrator.models.inputs.samples import Batches
-from orchestrator.values import Accuracy, Fidelity
+from orchestrator.values import Accuracy, Batches, Fidelity
 
 _BEST_DB = 150.0  # for equal outputs; float32 itself resolves no more
 _RUINED_DB = 10.0  # the noise is then a third of the signal

@@ -1,4 +1,6 @@
 import math
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,8 +8,7 @@ import pytest
 
 from orch_worker import sampling
 from orchestrator.measure.fidelity import Yardstick, fidelity, is_ruined, judged
-from orchestrator.models.inputs.samples import Batches
-from orchestrator.values import Fidelity
+from orchestrator.values import Batches, Fidelity
 
 SCORES = np.array([[3.0, 4.0], [4.0, 3.0]], "float32")
 
@@ -35,3 +36,8 @@ def test_calibration_that_agrees_only_with_itself_is_still_found_out():
 def test_a_masks_huge_values_are_no_signal():
     ours, theirs = (np.append(SCORES * by, np.float32(-1e9)) for by in (1.1, 1))
     assert fidelity([[ours]], [[theirs]], 1, 1).snr_db == pytest.approx(20, abs=0.01)
+
+
+def test_what_a_measuring_process_is_sent_needs_no_onnx():
+    code = "import sys, orchestrator.measure.values; print('onnx' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

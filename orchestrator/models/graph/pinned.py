@@ -33,11 +33,11 @@ _NONE_STRUCTURAL = ("Attention",)  # its K is the keys
 
 def structural_inputs(model: ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
     """Those of `shapes` whose values reach no output but through a shape or a branch."""
+    if not (small := [name for name, shape in shapes.items() if math.prod(shape) <= _MAX_VALUES]):
+        return []
     data, structure = {each.name for each in model.graph.output}, set[str]()
     _trace(model.graph, graphs.opset(model), data, structure)
-    return [
-        name for name, shape in shapes.items() if name in structure - data and math.prod(shape) <= _MAX_VALUES
-    ]
+    return [name for name in small if name in structure - data]
 
 
 def pin(model: ModelProto, values: Mapping[str, NDArray[Any]]) -> None:

@@ -23,7 +23,7 @@ from orchestrator.models.inputs.shapes import MAX_INPUT_BYTES, resolve
 from orchestrator.models.source import Source
 from orchestrator.models.workload import write_arrays
 from orchestrator.text import quoted, shape_text
-from orchestrator.values import Blob, RunWarning, TensorSpec, Workload, fingerprint
+from orchestrator.values import Batches, Blob, RunWarning, TensorSpec, Workload, fingerprint
 
 T = TypeVar("T")
 
@@ -33,15 +33,6 @@ class Sample:
     key: str  # covers its content, and how an image is prepared
     read: Callable[[], Sequence[NDArray[Any]]]  # for each input, as at batch 1
     folder: str | None = None  # its class, in a dataset
-
-
-@dataclass(frozen=True)
-class Batches:
-    """Samples in a workload's batches. The last batch is filled up with the first samples."""
-
-    file: Blob  # like a feed, with one more axis in front
-    samples: int
-    classes: tuple[int, ...] = ()  # of each sample, in a dataset
 
 
 def specs_of_one(source: Source, workload: Workload) -> tuple[TensorSpec, ...]:

@@ -25,9 +25,11 @@ class _Cell:
         both = w.op("Gather", biases, direction) if biases else w.tensor(np.zeros(2 * self.gates, w.dtype))
         self.input_bias, self.bias = (w.part(both, 0, at, at + self.gates) for at in (0, self.gates))
         self._peepholes = peepholes and w.op("Gather", peepholes, direction)
-        self._gru_weights = [
-            w.part(self.weights, 1, *each) for each in ((0, 2 * self.size), (2 * self.size, self.gates))
-        ]
+
+    @functools.cached_property
+    def _gru_weights(self) -> list[str]:
+        spans = (0, 2 * self.size), (2 * self.size, self.gates)
+        return [self.w.part(self.weights, 1, *each) for each in spans]
 
     def _gate(self, x: str, number: int) -> str:
         return self.w.part(x, -1, number * self.size, (number + 1) * self.size)

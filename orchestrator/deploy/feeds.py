@@ -18,9 +18,9 @@ from orchestrator.models.files import reading
 from orchestrator.models.inputs import generate, images, pixels, read
 from orchestrator.models.inputs.shapes import resolve
 from orchestrator.models.source import Input, Shape
-from orchestrator.models.workload import write_arrays
+from orchestrator.models.workload import pinned_text, write_arrays
 from orchestrator.request import ModelEntry
-from orchestrator.text import dimensions_text, listed, one_line, quoted
+from orchestrator.text import dimensions_text, listed, quoted
 from orchestrator.values import Blob, Model, RunWarning, TensorSpec, Workload, WorkloadFiles
 
 _NUMPY_TYPES = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|")
@@ -71,7 +71,7 @@ def _check_fixed(library: Library, feed: Blob) -> tuple[RunWarning, ...]:
     if not (fixed := {place: each for place, each in enumerate(inputs) if each.fixed}):
         return ()
     given, own = unpack(feed.path), dict(zip(fixed, _samples(library, list(fixed.values())), strict=True))
-    shown = listed(f"{fixed[place].name}={one_line(value.tolist(), 40)}" for place, value in own.items())
+    shown = pinned_text({fixed[place].name: value for place, value in own.items()})
     fact, fix = f"{quoted(library.name)} was compiled for {shown}", "orch build MODEL --inputs FILE --out DIR"
     if not all(np.array_equal(given[place], value) for place, value in own.items()):
         raise InputError(f"{fact}, and would ignore other values in --inputs; for those, run: {fix}")

@@ -128,8 +128,7 @@ def _fill(folder: Path, contents: Contents) -> Manifest:
         for place, (spec, array) in enumerate(zip(workload.inputs, arrays, strict=True))
     ]
     expected, reference = _expected(contents.reference, workload.precision)
-    tolerance = check.TOLERANCE[workload.precision]
-    bounds = contents.reference.bounds or [check.bounds_of(each, tolerance) for each in expected]
+    bounds = contents.reference.bounds or check.plain_bounds(expected, check.TOLERANCE[workload.precision])
     outputs = [
         {**_save(folder, f"expected_{place}.npy", array), **dataclasses.asdict(bounds[place])}
         for place, array in enumerate(expected)

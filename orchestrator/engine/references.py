@@ -58,7 +58,7 @@ def allowing_for_rounding(
         return plain
     workload, feed = prepared.workload, prepared.files.feed
     nudged = models.nudged_graph(prepared.source, cache, workload)
-    key = memo.key_of("rounding", nudged.sha256, feed.sha256, version("onnxruntime", "onnxruntime-gpu"))
+    key = memo.key_of("rounding", nudged.sha256, feed.sha256, _onnxruntime())
     if (found := memo.recall(cache, key)) is None:
         try:
             with processes.parent("reference").start(entries.ROUNDING, nudged.path, feed.path) as child:
@@ -86,7 +86,7 @@ def on_samples(prepared: Prepared, cache: Cache, processes: Processes, result_of
         ) as child:
             result_of(child, Progress(f"samples for {workload_label(prepared.workload)}", "done"))
 
-    key = memo.key_of("outputs", graph.sha256, samples.sha256, version("onnxruntime", "onnxruntime-gpu"))
+    key = memo.key_of("outputs", graph.sha256, samples.sha256, _onnxruntime())
     try:
         return memo.cached_blob(cache, key, ".reference.npz", write).path
     except ChildError:
@@ -126,4 +126,8 @@ def _start(prepared: Prepared, processes: Processes, out: Path) -> Child:
 def _maker(prepared: Prepared) -> str:
     if prepared.native:
         return prepared.native.framework
-    return f"onnxruntime {version('onnxruntime', 'onnxruntime-gpu')}"
+    return f"onnxruntime {_onnxruntime()}"
+
+
+def _onnxruntime() -> str | None:
+    return version("onnxruntime", "onnxruntime-gpu")

@@ -74,6 +74,11 @@ def bounds_of(expected: Array, tolerance: float, rounding: Rounding | None = Non
     return Bounds(tolerance * scale + _LARGEST_MARGIN * rounding.largest, tolerance, mean_error)
 
 
+def plain_bounds(expected: Sequence[Array], tolerance: float) -> tuple[Bounds, ...]:
+    """The bounds on each output, with no allowance for the model's own rounding."""
+    return tuple(bounds_of(each, tolerance) for each in expected)
+
+
 def check_outputs(
     actual: Sequence[Array],
     expected: Sequence[Array],
@@ -85,7 +90,7 @@ def check_outputs(
     if len(actual) != len(expected):
         reason = f"there are {len(actual)} outputs, and the reference has {len(expected)}"
         return Check("failed", reference=reference, reason=reason)
-    bounds = bounds or [bounds_of(each, TOLERANCE[precision]) for each in expected]
+    bounds = bounds or plain_bounds(expected, TOLERANCE[precision])
     results = [_check_one(*each) for each in zip(actual, expected, bounds, strict=True)]
     for index, result in enumerate(results):
         if result.status == "failed":

@@ -31,14 +31,14 @@ def _operators(source: Source) -> Counter[str]:
     return Counter(node.op_type for node in graphs.all_nodes(skeleton.read(source.skeleton).graph))
 
 
+def _may_see_batch(source: Source) -> bool:
+    return bool(source.pinned or _operators(source).keys() & graphs.OF_SHAPES)
+
+
 def quantized(source: Source, workload: Workload, cache: Cache, calibration: Sequence[Sample]) -> Source:
     """Quantize a float model: statically if there is `calibration`, and else dynamically."""
     # One sample at a time takes little memory, and serves any batch that the model cannot see.
-    if (
-        calibration
-        and workload.batch > 1
-        and not (source.pinned or {"Shape", "Size"} & set(_operators(source)))
-    ):
+    if calibration and workload.batch > 1 and not _may_see_batch(source):
         with contextlib.suppress(InputError):
             single = replace(workload, batch=1, inputs=samples.specs_of_one(source, workload))
             graph_of(found := quantized(source, single, cache, calibration), cache, workload.inputs)

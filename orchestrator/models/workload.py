@@ -72,13 +72,16 @@ def with_pinned_inputs(source: Source, workload: Workload, feed: Blob) -> Source
     if not (names := pinned.structural_inputs(skeleton.read(source.skeleton), shapes)):
         return source
     values = {name: a for name, a in zip(shapes, sampling.unpack(feed.path), strict=True) if name in names}
-    shown = listed(f"{name}={one_line(value.tolist(), 40)}" for name, value in values.items())
     message = (
-        f"TVM compiles the model for {shown}, which only sets a shape or a branch; "
+        f"TVM compiles the model for {pinned_text(values)}, which only sets a shape or a branch; "
         "give other values with --inputs"
     )
     warnings = (*source.warnings, RunWarning("fixed_inputs", message))
     return replace(pinned_at(source, values), warnings=warnings)
+
+
+def pinned_text(values: Mapping[str, NDArray[Any]]) -> str:
+    return listed(f"{name}={one_line(value.tolist(), 40)}" for name, value in values.items())
 
 
 def pinned_at(source: Source, values: Mapping[str, NDArray[Any]]) -> Source:

@@ -21,7 +21,7 @@ _SHAPE_DATA_LIMIT = 1024  # elements; a larger constant is a weight, and decides
 
 def load(model: onnx.ModelProto) -> Graph:
     source = model.graph
-    opset = next(entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS)
+    opset = opset_of(model)
     graph = Graph(tuple(i.name for i in source.input), tuple(o.name for o in source.output))
     for value in source.input:
         _declare(graph, value.name, value.type)
@@ -37,6 +37,10 @@ def load(model: onnx.ModelProto) -> Graph:
         pending.extendleft(reversed(_add(graph, *pending.popleft())))
     graph.prune()
     return graph
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return next(entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS)
 
 
 def _add(graph: Graph, proto: onnx.NodeProto, opset: int) -> list[tuple[onnx.NodeProto, int]]:

@@ -11,7 +11,7 @@ from tvm.relax.frontend.onnx import onnx_frontend
 
 from orchestrator.compiler.graph import expansions
 from orchestrator.compiler.graph.ir import Foreign, attributes, subgraphs
-from orchestrator.compiler.graph.load import STANDARD_DOMAINS
+from orchestrator.compiler.graph.load import STANDARD_DOMAINS, opset_of
 from orchestrator.errors import BuildError
 
 # The converter looks operators up by name alone. These are the ones that it reads as ONNX Runtime's.
@@ -24,7 +24,7 @@ _WRONG_WITH: dict[str, tuple[str, object]] = {"RoiAlign": ("mode", "max")}
 
 def check_operators(model: onnx.ModelProto, expanding: bool = True) -> None:
     """Raise one error that lists every operator that cannot be compiled. TVM's own pipeline expands none."""
-    opset = next(entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS)
+    opset = opset_of(model)
     unknown = (node for node in _all_nodes(model.graph) if not _converts(node))
     lacking = (node for node in unknown if not (expanding and expansions.covers(node, opset)))
     if names := sorted({f"{node.domain}.{node.op_type}".lstrip(".") for node in lacking}):

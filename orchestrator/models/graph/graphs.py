@@ -53,6 +53,13 @@ def computing(graph: GraphProto, inputs: Iterable[str]) -> list[int]:
     return places
 
 
+def set_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
+    """Replace a graph's nodes with these, among which may be its own."""
+    copy = GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(copy.node)
+
+
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Every stored tensor: initializers and attributes, in subgraphs and functions too."""
     yield from _tensors(model.graph)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from orchestrator.models.graph import graphs
 
@@ -74,9 +74,7 @@ def with_unsigned_weights(model: ModelProto) -> None:
                     shifted(node.input[zero]),
                 )
         nodes.append(node)
-    changed = GraphProto(node=nodes)
-    del model.graph.node[:]
-    model.graph.node.extend(changed.node)
+    graphs.set_nodes(model.graph, nodes)
 
 
 def output_steps(model: ModelProto) -> list[float]:

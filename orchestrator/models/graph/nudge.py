@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from orchestrator.models.graph import graphs
 
@@ -42,9 +42,7 @@ def nudge(model: ModelProto, inputs: int) -> None:
             noise.after(node, noise.absolute)
         elif kind in _INTEGER_PRODUCTS:
             noise.after(node, noise.rounded_again, node.input[7])
-    changed = GraphProto(node=noise.nodes)
-    del model.graph.node[:]
-    model.graph.node.extend(changed.node)
+    graphs.set_nodes(model.graph, noise.nodes)
 
 
 class _Noise:

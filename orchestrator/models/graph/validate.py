@@ -212,7 +212,5 @@ def _sort(graph: GraphProto) -> set[str]:
     if len(order) < len(nodes):
         raise _damaged("its nodes form a cycle")
     if order != sorted(order):
-        copy = GraphProto(node=[nodes[index] for index in order])
-        del graph.node[:]
-        graph.node.extend(copy.node)
+        graphs.set_nodes(graph, [nodes[index] for index in order])
     return outside

@@ -30,10 +30,8 @@ class Prebuilt:
     bounds: tuple[Bounds, ...] = ()  # as its folder has them
 
     def reference(self) -> Reference:
-        outputs, fix = (
-            self.expected.path if self.expected else None,
-            "for a checked run, submit the model itself",
-        )
+        outputs = self.expected.path if self.expected else None
+        fix = "for a checked run, submit the model itself"
         return Reference(outputs, self.expected_from, fix, self.bounds)
 
     def for_device(self, target: Target) -> Artifact:

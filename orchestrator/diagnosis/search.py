@@ -59,9 +59,7 @@ def locate(whole: Part, trials: Trials) -> Finding | None:
         return None
     parts, first, untried = Parts(whole.model), of_whole, set[int]()
     right, wrong = 0, len(parts.steps)
-    while (counts := [n for n in range(right + 1, wrong) if n not in untried]) and len(
-        untried
-    ) < _MAX_UNTRIED:
+    while len(untried) < _MAX_UNTRIED and (counts := sorted(set(range(right + 1, wrong)) - untried)):
         count = counts[len(counts) // 2]
         start = Part(parts.cut(parts.steps, parts.live_after(count), whole.values), whole.values)
         if not (check := trials.check(start)):

@@ -104,7 +104,8 @@ class _Rules:
 
     def dequantize(self, r: Rewriter) -> str:
         require(r.graph.dtypes[r.node.output] == "float32")
-        x = _Activation(r.x, *_parameters(r)[::-1])
+        scale, zero = _parameters(r)
+        x = _Activation(r.x, zero, scale)
         if r.graph.dtypes[r.x] in BYTES and r.shape(x.zero) == r.shape(x.scale) == ():
             self._activations[r.node.output] = x
             x = self._stored(

@@ -19,7 +19,6 @@ _MICROSOFT = {
     *("Attention", "BiasGelu", "EmbedLayerNormalization", "FastGelu", "Gelu"),
     *("MatMulInteger16", "SkipLayerNormalization"),
 }
-_WRONG_WITH: dict[str, tuple[str, object]] = {"RoiAlign": ("mode", "max")}
 
 
 def check_operators(model: onnx.ModelProto, expanding: bool = True) -> None:
@@ -36,7 +35,7 @@ def check_operators(model: onnx.ModelProto, expanding: bool = True) -> None:
 
 def check_form(op: Foreign, dtypes: Mapping[str, str]) -> None:
     """Raise ValueError for a node that the converter lacks, or would get wrong."""
-    proto, given = op.proto, attributes(op.proto)
+    proto = op.proto
     if not _converts(proto):
         raise ValueError("TVM lacks this operator")
     if inner := [
@@ -44,12 +43,14 @@ def check_form(op: Foreign, dtypes: Mapping[str, str]) -> None:
     ]:
         raise ValueError(f"it picks a branch by the data, and TVM lacks the {inner[0]} in there")
     for dtype in (dtypes.get(name, "") for name in (*proto.input, *proto.output)):
-        if re.search("int[24]$|float[46]_" + "|float8" * (proto.op_type == "Cast"), dtype) or (
-            dtype == "uint64" and proto.op_type == "TopK"
+        if (
+            re.search("int[24]$|float[46]_", dtype)
+            or (proto.op_type == "Cast" and "float8" in dtype)
+            or (proto.op_type == "TopK" and dtype == "uint64")
         ):
             raise ValueError(f"TVM cannot compute it with {dtype} values")
-    if (wrong := _WRONG_WITH.get(proto.op_type)) and given.get(wrong[0]) == wrong[1]:
-        raise ValueError("TVM computes it wrongly with {}={}".format(*wrong))
+    if proto.op_type == "RoiAlign" and attributes(proto).get("mode") == "max":
+        raise ValueError("TVM computes it wrongly with mode=max")
 
 
 def convert_node(builder: Any, op: Foreign, inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -75,12 +75,11 @@ def emit(spec: Spec, problem: Problem, t: Tiling, sides: Sides, matrices: int) -
         number = f"({'z' if matrices > 1 else 0} * {across} + {tile_column})"
         right = f"return Place{{int({number} * {panel} + k * {t.columns} + x), true}};"
     wanted = f"{inside('m0 + y', problem.rows, t.rows)} && {inside('n0 + x', problem.columns, t.columns)}"
-    sums, left = f"{'Warp' if t.tensor_cores else 'Thread'}Sums<T>", "input0"
+    owner = "Warp" if t.tensor_cores else "Thread"
     if spec.integer:
-        sums, left = (
-            sums.replace("Sums<T", f"WordSums<T, {TYPES[spec.inputs[0].dtype]}"),
-            "(const int*)input0",
-        )
+        sums, left = f"{owner}WordSums<T, {TYPES[spec.inputs[0].dtype]}>", "(const int*)input0"
+    else:
+        sums, left = f"{owner}Sums<T>", "input0"
     body = f"""
   using T = {SELF}_tiling;
   const unsigned tile = blockIdx.x / T::SPLITS, split = blockIdx.x % T::SPLITS;

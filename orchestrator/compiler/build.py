@@ -112,7 +112,8 @@ def planned(model: onnx.ModelProto, backend: Backend, machine: Any = None) -> tu
     """With no `machine`, the passes are those that suit most of the backend's machines."""
     graph = load(model)
     del model  # so that its copy of the weights is freed
-    rewrite_quantized(graph, lambda *product: backend.integers(machine, *product) if machine else ())
+    thin = backend.thin_bytes(machine) if machine else 0
+    rewrite_quantized(graph, lambda *product: backend.integers(machine, *product) if machine else (), thin)
     for run in (*_PASSES, *backend.passes(machine)):
         run(graph)
     return graph, plan(graph, backend.image_order)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.compiler.graph import windows
+from orchestrator.compiler.graph import layouts, windows
 from orchestrator.compiler.graph.access import Shape
 from orchestrator.compiler.graph.editor import Editor, at_each
 from orchestrator.compiler.graph.expansions import qdq
@@ -41,15 +41,16 @@ class _Activation:
     scale: str
 
 
-def rewrite_quantized(graph: Graph, types: Callable[[Array, int], Sequence[str]]) -> None:
+def rewrite_quantized(graph: Graph, types: Callable[[Array, int], Sequence[str]], thin: int = 0) -> None:
     """`types` gives those in which a product takes its activations, from its weights and its stride.
 
     As int16, they have their zero point taken off. As bytes they keep it, and the sums are corrected.
+    With `thin`, a thin image is copied with its padding, into that many channels.
     """
     kinds = {node.op.proto.op_type for node in graph.nodes if isinstance(node.op, Foreign)}
     if kinds.isdisjoint({"QuantizeLinear", "DequantizeLinear"}):
         return
-    state = _Rules(graph, types)
+    state = _Rules(graph, types, thin)
     rules = {"Cast": _cast, "Conv": state.conv, "Gemm": state.gemm, "MatMul": state.gemm}
     rules |= {"QuantizeLinear": _quantize, "DequantizeLinear": state.dequantize}
     rewrite(graph, rules, {*_QUANTIZED, "float32", "int32"})
@@ -87,7 +88,8 @@ def _cast(r: Rewriter) -> str:
 
 
 class _Rules:
-    def __init__(self, graph: Graph, types: Callable[[Array, int], Sequence[str]]) -> None:
+    def __init__(self, graph: Graph, types: Callable[[Array, int], Sequence[str]], thin: int) -> None:
+        self._thin = thin
         self._types: dict[str, Sequence[str]] = {}  # for each product, by its output
         self._wanted: dict[str, Sequence[str]] = {}  # for each tensor, by the first product that reads it
         for node in graph.nodes:
@@ -122,6 +124,8 @@ class _Rules:
         require(depthwise or core.groups == 1 or steps.shape[1] % WORD == 0)
         x = self._stored(r, self._activations[r.x], self._types[r.node.output])
         image = r.reshape(x.values, windows.image_of(r.shape(r.x)))
+        if self._thin and layouts.is_thin(core, steps) and (zero := r.graph.number(x.zero)) is not None:
+            core, image, steps = layouts.padded(r, core, image, steps, self._thin, zero)
         weights = r.graph.constant(steps.astype(np.float32) if depthwise else steps)
         sums = r.emit(core, [image, weights] if depthwise else _in_words(r, image, steps, 1, 1), shape)
         if r.graph.number(x.zero) != 0:

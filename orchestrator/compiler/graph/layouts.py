@@ -7,6 +7,7 @@ import numpy as np
 
 from orchestrator.compiler.graph.editor import Editor, at_each
 from orchestrator.compiler.graph.ir import Array, Elementwise, Graph, Node, Reshape, Slice, Transpose
+from orchestrator.compiler.graph.rewriter import Rewriter
 from orchestrator.compiler.graph.specs import Concat, Conv, Core, Gather, MatMul, Normalize, Pad
 
 _CHANNELS = 4  # of a padded image, so that two pixels of halves are 16 bytes
@@ -112,22 +113,31 @@ def _moved(node: Node, parts: list[_Shuffle], shape: tuple[int, ...]) -> _Shuffl
     return _Shuffle(first.source, rows, (*first.nodes, node), copies)
 
 
-def _pad_image(e: Editor, node: Node) -> None:
-    """Give a strided convolution of few channels a copy of its image with the padding written out."""
-    conv, (batch, channels, *sizes) = node.op, e.shapes[node.inputs[0]]
-    assert isinstance(conv, Conv)
-    window, weights = conv.window, e.graph.constants[node.inputs[1]]
-    if conv.transposed or conv.groups > 1 or channels > _CHANNELS or len(weights) % 4:
-        return
-    if window.stride[1] % 2 or window.dilation[1] > 1 or e.graph.dtypes[node.inputs[0]] != "float32":
-        return
+def is_thin(conv: Conv, weights: Array) -> bool:
+    """Whether it is a strided convolution of few channels, as a network's first one is."""
+    plain = not conv.transposed and conv.groups == conv.window.dilation[1] == 1
+    return plain and weights.shape[1] <= _CHANNELS and not (len(weights) % 4 or conv.window.stride[1] % 2)
+
+
+def padded(
+    e: Editor | Rewriter, conv: Conv, image: str, weights: Array, channels: int, value: float = 0.0
+) -> tuple[Conv, str, Array]:
+    """The same convolution, of a copy of the image that has `channels` and its padding written out."""
+    window, (batch, own, *sizes) = conv.window, e.graph.shapes[image]
     height, width = map(sum, zip(window.before, sizes, window.after, strict=True))
-    image = e.emit(
-        Pad((0, 0, *window.before)), node.inputs[:1], (batch, _CHANNELS, height, width + width % 2)
-    )
-    wider = e.graph.constant(np.pad(weights, ((0, 0), (0, _CHANNELS - channels), (0, 0), (0, 0))))
-    e.emit(Conv(replace(window, before=(0, 0), after=(0, 0)), 1), [image, wider], e.shapes[node.output])
-    e.replace(node)
+    shape = batch, channels, height, width + width % 2
+    copy = e.emit(Pad((0, 0, *window.before), value), [image], shape, e.graph.dtypes[image])
+    wider = np.pad(weights, ((0, 0), (0, channels - own), (0, 0), (0, 0)))
+    return replace(conv, window=replace(window, before=(0, 0), after=(0, 0))), copy, wider
+
+
+def _pad_image(e: Editor, node: Node) -> None:
+    conv, image, weights = node.op, node.inputs[0], e.graph.constants[node.inputs[1]]
+    assert isinstance(conv, Conv)
+    if is_thin(conv, weights) and e.graph.dtypes[image] == "float32":
+        conv, image, weights = padded(e, conv, image, weights, _CHANNELS)
+        e.emit(conv, [image, e.graph.constant(weights)], e.shapes[node.output])
+        e.replace(node)
 
 
 pad_thin_images = at_each(Conv, _pad_image)

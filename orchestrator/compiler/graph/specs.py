@@ -122,9 +122,10 @@ class RmsNormalize:
 
 @dataclass(frozen=True)
 class Pad:
-    """An image with zeros `before` each axis, and after it up to the result's shape."""
+    """An image with `value` put `before` each axis, and after it up to the result's shape."""
 
     before: Shape
+    value: float = 0.0
 
 
 Core = (

@@ -12,6 +12,7 @@
 #define __align__(bytes)
 #define __threadfence()
 #define __int_as_float(bits) __builtin_bit_cast(float, bits)
+#define __float_as_int(x) __builtin_bit_cast(int, x)
 #define __uint_as_float(bits) __builtin_bit_cast(float, bits)
 
 struct alignas(8) uint2 { unsigned word[2]; };

@@ -80,6 +80,16 @@ def residual_block(c):
     c.expect(c.op("Transpose", y, perm=[0, 2, 3, 1]))
 
 
+def wide_layers(c):
+    """Sizes that Hopper's copy engine can fetch: a first layer, a residual block, and a deep product."""
+    x = rounded(c, c.input(2, 3, 29, 34))
+    x = rounded(c, c.op("Conv", x, weights(c, 48, 3, 7, 7), pads=[3] * 4, strides=[2, 2]), 0.25)
+    y = rounded(c, c.op("Conv", x, weights(c, 80, 48, 3, 3), pads=[1] * 4), 4.0)
+    c.expect(rounded(c, c.op("Add", rounded(c, c.op("Conv", y, weights(c, 48, 80, 1, 1)), 16.0), x), 16.0))
+    c.expect(c.op("Conv", x, weights(c, 20, 48, 1, 1), strides=[2, 2]))
+    c.expect(c.op("MatMul", rounded(c, c.input(70, 1024)), weights(c, 1024, 132, axis=1)))
+
+
 def operators(c):
     """The QOperator and dynamic forms. Weights have seven bits, as ONNX Runtime's kernels may saturate."""
     given, made = (2**-5, np.uint8(120)), (0.25, np.uint8(128))
@@ -104,7 +114,7 @@ def operators(c):
 
 
 def every_family(c):
-    for family in (convolutions, products, residual_block, operators):
+    for family in (convolutions, products, residual_block, wide_layers, operators):
         family(c)
     return c
 
@@ -142,6 +152,14 @@ def test_on_a_card(arch, tmp_path):
     if arch and (int(card().rpartition("_")[2]) < arch or not (nvrtc.version() or "").startswith("12.")):
         pytest.skip("needs a card that is as new as this PTX, and the extra `cuda`")
     check(Cases(seed=arch or 0), tmp_path, f"cuda -arch=compute_{arch}" if arch else card())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(4))
+def test_any_candidate_on_a_card(seed, tmp_path, monkeypatch):
+    draw_candidates(monkeypatch, c := Cases(seed=seed))
+    wide_layers(c)
+    c.check(tmp_path, card(), tolerance=0)
 
 
 def test_a_residual_block_needs_no_kernel_for_its_requantization(tmp_path):
@@ -196,3 +214,11 @@ def test_each_card_gets_its_own_instruction(arch, instruction, tmp_path):
     target = from_config(f"cuda -arch=compute_{arch}")
     build.build(c.save(tmp_path / "model.onnx"), target, "default", out := tmp_path / "model.so")
     assert instruction in out.read_bytes()
+
+
+@pytest.mark.skipif(not nvrtc.version(), reason="needs the extra `cuda`")
+def test_hopper_multiplies_bytes_in_warpgroups(tmp_path):
+    wide_layers(c := Cases())
+    target = from_config("cuda -arch=sm_90")
+    kernels = build.build(c.save(tmp_path / "model.onnx"), target, "default", tmp_path / "model.so")
+    assert "int8_warpgroup" in rules(kernels) and rules(kernels).isdisjoint({"int8_conv", "int8_matmul"})

@@ -60,6 +60,7 @@ BACKEND = Backend(
     schedule_generic=generic.schedule,
     tir_pipeline=lowering.PIPELINE,
     integers=Machine.integers,
+    thin_bytes=lambda machine: 8 if machine.hopper else 4,  # the copy engine steps by 16 bytes, two pixels
     adapt=precision.narrowed,
     passes=_passes,
     finalize=lowering.finalize,

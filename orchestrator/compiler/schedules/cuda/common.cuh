@@ -23,11 +23,20 @@ struct half {
 template <class T> constexpr bool IS_HALF = false;
 template <> constexpr bool IS_HALF<half> = true;
 
+// A small whole number added to WHOLE lies in the sum's low bits. A card converts and rounds at an eighth of
+// the rate at which it adds.
+constexpr float WHOLE = 0x1.8p23f;
+INLINE float quantize(float x, float factor, float zero, float low, float high) {
+  return fminf(fmaxf(x * factor + WHOLE, WHOLE + (low - zero)), WHOLE + (high - zero)) - (WHOLE - zero);
+}
+
 INLINE float widen(float x) { return x; }
+template <class Integer>
+INLINE float widen(Integer x) { return sizeof x == 1 ? __int_as_float(__float_as_int(WHOLE) + int(x)) - WHOLE : x; }
 INLINE void narrow(float& to, float x) { to = x; }
 INLINE void narrow(bool& to, float x) { to = x != 0; }
 template <class Integer>
-INLINE void narrow(Integer& to, float x) { to = Integer(int(x)); }
+INLINE void narrow(Integer& to, float x) { to = Integer(sizeof to == 1 ? __float_as_int(x + WHOLE) : int(x)); }
 #ifdef __CUDA_ARCH__
 INLINE float widen(half x) {
   float wide;

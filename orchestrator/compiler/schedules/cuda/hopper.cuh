@@ -62,6 +62,7 @@ INLINE void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" 
 
 // Keep the compiler from moving a use of these registers across the start of a product, or a wait for one.
 INLINE void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
+INLINE void pin(int& x) { asm volatile("" : "+r"(x)::"memory"); }
 INLINE void pin(unsigned& x) { asm volatile("" : "+r"(x)::"memory"); }
 template <class T, int COUNT>
 INLINE void pin(T (&all)[COUNT]) {

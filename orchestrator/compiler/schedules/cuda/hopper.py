@@ -1,17 +1,23 @@
 """Hopper's warpgroup instruction as source. PTX lists each sum by name, so no template can state it."""
 
 FIXED_SHARED = 1024 + 512  # bytes for alignment, and for the barriers
+_KINDS = {  # by the type of the left side: the instruction's suffix, its last operands, and the type of a sum
+    "float16": ("k16.f32.f16.f16", "keep, 1, 1, 0, 0", "float"),
+    "float32": ("k8.f32.tf32.tf32", "keep, 1, 1", "float"),
+    "int8": ("k32.s32.s8.s8", "keep", "int"),
+    "uint8": ("k32.s32.u8.s8", "keep", "int"),
+}
 
 
 def product(name: str, columns: int, dtype: str = "float16") -> str:
     """A method that multiplies 64 rows of 32 bytes by `columns`, from shared memory, and adds if `keep`."""
-    kind, flags = ("k16.f32.f16.f16", "1, 1, 0, 0") if dtype == "float16" else ("k8.f32.tf32.tf32", "1, 1")
-    count, (names, sums) = columns // 2, _sums(columns)
+    kind, flags, total = _KINDS[dtype]
+    count, (names, sums) = columns // 2, _sums(columns, "f" if total == "float" else "r")
     return f"""
-  static INLINE void {name}(float (&sums)[{count}], unsigned long long a, unsigned long long b, int keep) {{
+  static INLINE void {name}({total} (&sums)[{count}], unsigned long long a, unsigned long long b, int keep) {{
     asm volatile("{{ .reg .pred keep; setp.ne.b32 keep, %{count + 2}, 0;"
       "wgmma.mma_async.sync.aligned.m64n{columns}{kind} {{{names}}}, %{count}, %{count + 1}, "
-      "keep, {flags}; }}" : {sums} : "l"(a), "l"(b), "r"(keep));
+      "{flags}; }}" : {sums} : "l"(a), "l"(b), "r"(keep));
   }}"""
 
 
@@ -30,6 +36,6 @@ def registers(threads: int, resident: int) -> int:
     return min(512 // -(-resident * threads // 128) // 8 * 8, 255)
 
 
-def _sums(columns: int) -> tuple[str, str]:
+def _sums(columns: int, register: str = "f") -> tuple[str, str]:
     each = range(columns // 2)
-    return ", ".join(f"%{i}" for i in each), ", ".join(f'"+f"(sums[{i}])' for i in each)
+    return ", ".join(f"%{i}" for i in each), ", ".join(f'"+{register}"(sums[{i}])' for i in each)

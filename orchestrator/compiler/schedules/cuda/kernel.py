@@ -42,7 +42,7 @@ _FUNCTIONS = {
     "mul": "{0} * {1}",
     "mul_add": "{0} * {1} + {2}",
     "neg": "-{0}",
-    "quantize": "fminf(fmaxf(rintf({0} * {1}) + {2}, {3}), {4})",
+    "quantize": "quantize({0}, {1}, {2}, {3}, {4})",
     "sigmoid": "1 / (1 + expf(-{0}))",
     "sqrt": "sqrtf({0})",
     "sub": "{0} - {1}",
@@ -52,7 +52,7 @@ _FUNCTIONS = {
 }
 _ROUGH = {name: f"rough_{name}({{0}})" for name in ("erf", "sigmoid", "tanh")}
 _SWIZZLES = {64: 2, 128: 3}  # CUtensorMapSwizzle, by the bytes in a line
-_COPIED_AS = {"float16": -1, "float32": 11}  # CUtensorMapDataType: its own, and rounded to TF32
+_TF32, _OWN_TYPE = 11, -1  # CUtensorMapDataType
 _PROMOTE_128 = 2  # CUtensorMapL2promotion
 
 
@@ -148,7 +148,7 @@ def _encoded(m: TensorMap, buffer: Any, access: Access) -> tuple[Any, list[Any]]
         start,
         *sizes,
         *modes,
-        _COPIED_AS[access.dtype],
+        _TF32 if access.dtype == "float32" else _OWN_TYPE,
     )
     return handle, [tirx.Bind(handle, room), tirx.Evaluate(call)]
 

@@ -35,8 +35,13 @@ class Machine:
         return cls(capability, processors, shared * 1024, half, tf32, portable)
 
     @property
+    def hopper(self) -> bool:
+        return self.capability == 90 and not self.portable
+
+    @property
     def warpgroups(self) -> bool:
-        return (self.half or self.tf32) and self.capability == 90 and not self.portable
+        """Whether they multiply floats."""
+        return (self.half or self.tf32) and self.hopper
 
     @property
     def tensor_cores(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from orchestrator.compiler.graph.access import from_loops, merge_axes
 from orchestrator.compiler.graph.specs import Concat, Gather, Map, Pad, Spec
 from orchestrator.compiler.schedules.backend import PrimFunc
-from orchestrator.compiler.schedules.cuda.kernel import at, digits, finish, kernel, read
+from orchestrator.compiler.schedules.cuda.kernel import at, digits, finish, kernel, number, read
 from orchestrator.compiler.schedules.cuda.machine import Machine, ceil_div
 
 _PATCH = (8, 4)  # a warp's threads in a transpose, so that both its loads and its stores fill whole sectors
@@ -65,7 +65,8 @@ def emit_pad(spec: Spec, params: Params) -> PrimFunc:
     index = [f"int({i}) - {before}" for i, before in zip((n, "c", y, x), spec.core.before, strict=True)]
     inside = " && ".join(f"within({i}, {extent})" for i, extent in zip(index, image.shape, strict=True))
     body = f"""Floats<{channels}> pixel;
-    UNROLL for (int c = 0; c < {channels}; c++) pixel[c] = {inside} ? widen(input0[{at(image, index)}]) : 0;
+    UNROLL for (int c = 0; c < {channels}; c++)
+      pixel[c] = {inside} ? widen(input0[{at(image, index)}]) : {number(spec.core.value)};
     {finish(spec, "pixel", [n, "0", y, x], 1, channels)}"""
     return _launch(spec, params, [(batch * height * width, body)])
 

@@ -18,7 +18,7 @@ struct Shelf {
   template <int BYTES>
   static INLINE void copy(unsigned to, const void* from) {
     if constexpr (BYTES == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
-    else asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(to), "l"(from) : "memory");
+    else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(BYTES) : "memory");
   }
 
   // An operand with a value for each result: a thread keeps the run for each of its items, in pieces.
@@ -88,7 +88,7 @@ struct Ring {
   }
 
   // Multiply the block's tile `number`. Of its rows, this warpgroup has the SLABS times 64 from `top`.
-  INLINE void multiply(float (&sums)[T::SLABS][T::COLUMNS / 2], unsigned number, unsigned top) const {
+  INLINE void multiply(typename T::Sum (&sums)[T::SLABS][T::COLUMNS / 2], unsigned number, unsigned top) const {
     if (T::TEAMS > 1 && number) turn[number % T::TEAMS].wait((number - 1) / T::TEAMS);
     unsigned count = number * SHARE, before;
     _Pragma("unroll 1") for (unsigned step = 0; step < SHARE; step++, count++) {
@@ -162,7 +162,7 @@ INLINE void make_tiles(const half* weights, const TensorMap& map, Fetch fetch, L
       shelve_lines(shelf, start);
       each_item([&](int item, auto place, unsigned x) { shelve_run(shelf, item, place, start + x); });
 
-      float sums[T::SLABS][T::COLUMNS / 2];
+      typename T::Sum sums[T::SLABS][T::COLUMNS / 2];
       ring.multiply(sums, number, top);
       asm volatile("cp.async.wait_all;" ::: "memory");
       __syncwarp();

@@ -1,4 +1,4 @@
-"""Products by weights, and convolutions, in fp16 or TF32 on Hopper: the call into warpgroup.cuh.
+"""Products by weights, and convolutions, in fp16, TF32 or int8 on Hopper: the call into warpgroup.cuh.
 
 The copy engine fetches the left side. For a convolution it fetches a box of pixels once for each tap, and
 supplies the padding, so a matrix is only an image of one row with one tap.
@@ -11,17 +11,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.compiler.graph.access import Access
-from orchestrator.compiler.graph.ir import Array
+from orchestrator.compiler.graph.ir import BYTES, Array
 from orchestrator.compiler.graph.specs import Conv, MatMul, Spec, Window
 from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.compiler.schedules.cuda import hopper, warpgroup_tiling
-from orchestrator.compiler.schedules.cuda.kernel import SELF, TensorMap, aligned, at, digits, finish, kernel
+from orchestrator.compiler.schedules.cuda.kernel import (
+    SELF,
+    TYPES,
+    TensorMap,
+    aligned,
+    at,
+    digits,
+    finish,
+    kernel,
+)
 from orchestrator.compiler.schedules.cuda.machine import Machine, ceil_div
 from orchestrator.compiler.schedules.cuda.product import inside
 from orchestrator.compiler.schedules.cuda.warpgroup_tiling import Problem, Tiling
 
 _POINT = Window((1, 1), (1, 1), (1, 1), (0, 0), (0, 0))
 _MAX_SHELVED = 3  # operands of each kind
+_WORK = {"operand": 0, "number": 0, "dequantize": 4, "quantize": 6, "erf": 8, "sigmoid": 8, "tanh": 8}
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class _Left:
 
 def _left(spec: Spec) -> _Left | None:
     """None unless the spec is a product by weights whose left side the copy engine can fetch."""
-    core, a, unit = spec.core, spec.inputs[0], 8 // _halves(spec)
+    core, a, unit = spec.core, spec.inputs[0], 16 // _size(spec.inputs[0])
     if isinstance(core, MatMul) and len(spec.inputs) == 1 and len(a.shape) == 2 and a.shape[1] % unit == 0:
         left = _Left(a.transpose((1, 0)).broadcast((1, 1, *a.shape[::-1])).transpose((0, 2, 1, 3)), _POINT)
     elif isinstance(core, Conv) and core.groups == 1 and not core.transposed:
@@ -47,18 +57,18 @@ def _left(spec: Spec) -> _Left | None:
     return left if whole and spec.out.shape[1] % 4 == 0 else None
 
 
-def _halves(spec: Spec) -> int:
-    """In an element of the left side. Depths count halves, so that fp16 and TF32 are cut alike."""
-    return 1 if spec.inputs[0].dtype == "float16" else 2
+def _size(a: Access) -> int:
+    """Bytes in an element. Depths count pairs of bytes, called halves, so that all types are cut alike."""
+    return np.dtype(a.dtype).itemsize
 
 
 def _rows_of_taps(spec: Spec, w: Window) -> _Left | None:
-    """In an image of four channels with no padding, all the taps of a window's row are one run."""
-    a = spec.inputs[0]
-    if (a.shape[1], a.strides[1], a.strides[3], w.dilation[1], w.before[1], w.after[1]) != (4, 1, 4, 1, 0, 0):
+    """In a thin image with no padding, all the taps of a window's row are one run."""
+    a, n = spec.inputs[0], 8 if spec.integer else 4
+    if (a.shape[1], a.strides[1], a.strides[3], w.dilation[1], w.before[1], w.after[1]) != (n, 1, n, 1, 0, 0):
         return None
-    shape = (a.shape[0], 4 * w.size[1], a.shape[2], spec.out.shape[3])
-    image = Access(a.size, shape, (*a.strides[:3], 4 * w.stride[1]), a.offset, a.dtype)
+    shape = (a.shape[0], n * w.size[1], a.shape[2], spec.out.shape[3])
+    image = Access(a.size, shape, (*a.strides[:3], n * w.stride[1]), a.offset, a.dtype)
     return _Left(image, Window((w.size[0], 1), (w.stride[0], 1), w.dilation, w.before, w.after))
 
 
@@ -73,18 +83,17 @@ def problem(spec: Spec) -> Problem:
         (*left.window.stride[::-1], 1),
         out.shape[1],
         math.prod(left.window.size),
-        left.image.shape[1] * _halves(spec),
-        sum(np.dtype(a.dtype).itemsize for a in own),
-        sum(
-            {"operand": 0, "number": 0, "erf": 8, "sigmoid": 8, "tanh": 8}.get(t.op, 1) for t in spec.formula
-        ),
+        left.image.shape[1] * _size(left.image) // 2,
+        sum(map(_size, own)),
+        sum(_WORK.get(term.op, 1) for term in spec.formula),
         len(lines),
-        sum(np.dtype(spec.operands[i].dtype).itemsize for i in runs),
+        sum(_size(spec.operands[i]) for i in runs),
     )
 
 
 def space(spec: Spec, machine: Machine) -> tuple[Tiling, ...]:
-    suits = machine.warpgroups and spec.inputs[0].dtype == ("float16" if machine.half else "float32")
+    floats = machine.warpgroups and spec.inputs[0].dtype == ("float16" if machine.half else "float32")
+    suits = floats or (machine.hopper and spec.integer)
     return warpgroup_tiling.ranked(problem(spec), machine) if suits and _left(spec) else ()
 
 
@@ -109,7 +118,7 @@ def pack(spec: Spec, t: Tiling, weights: Array) -> Array:
 
 def _bits(spec: Spec, weights: Array) -> Array:
     """Weights in pieces of 16 bits. Tensor cores cut a float short, so it is rounded to TF32 here."""
-    stored = np.ascontiguousarray(weights, spec.inputs[0].dtype)
+    stored = np.ascontiguousarray(weights, np.int8 if spec.integer else spec.inputs[0].dtype)
     if stored.dtype == np.float32:
         rounded = ((stored.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
         stored = np.where(np.isfinite(stored) & np.isfinite(rounded), rounded, stored)
@@ -120,7 +129,8 @@ def emit(spec: Spec, t: Tiling) -> PrimFunc:
     p, left = problem(spec), _left(spec)
     assert left
     image, window, box = left.image, left.window, warpgroup_tiling.box(p, t.rows)
-    across, runs, depth = ceil_div(p.columns, t.columns), ceil_div(p.run, t.depth), t.depth // _halves(spec)
+    across, runs = ceil_div(p.columns, t.columns), ceil_div(p.run, t.depth)
+    depth = 2 * t.depth // _size(image)
     constants = {
         **{"SLABS": t.slabs, "GROUPS": t.groups, "TEAMS": t.teams, "ROWS": t.rows, "COLUMNS": t.columns},
         **{"DEPTH": t.depth, "STAGES": t.stages, "SPLITS": t.splits, "REGISTERS": t.registers},
@@ -129,7 +139,8 @@ def emit(spec: Spec, t: Tiling) -> PrimFunc:
     }
     listed = ", ".join(f"{name} = {value}" for name, value in constants.items())
     method = hopper.product("add", t.columns, image.dtype)
-    before = f"struct {SELF}_tiling {{\n  static constexpr int {listed};{method}\n}};"
+    sums = f"using Sum = {'int' if spec.integer else 'float'};"
+    before = f"struct {SELF}_tiling {{\n  {sums}\n  static constexpr int {listed};{method}\n}};"
 
     bands = digits("band", list(map(ceil_div, p.pixels, box))[::-1])
     corner = [f"{band} * {extent}" for band, extent in zip(bands, box[::-1], strict=True)]  # n, y, x
@@ -161,7 +172,7 @@ def emit(spec: Spec, t: Tiling) -> PrimFunc:
     axes, steps = (1, 3, 2, 0), [step if extent > 1 else 1 for extent, step in zip(box, p.steps, strict=True)]
     copied = TensorMap(
         [image.shape[axis] for axis in axes],
-        [2 * _halves(spec) * image.strides[axis] or 16 for axis in axes[1:]],
+        [_size(image) * image.strides[axis] or 16 for axis in axes[1:]],
         [depth, *(extent * step for extent, step in zip(box, steps, strict=True))],
         [1, *steps],
     )
@@ -182,14 +193,14 @@ def emit(spec: Spec, t: Tiling) -> PrimFunc:
 
 
 def _lanes(spec: Spec) -> int:
-    return math.gcd(spec.out.shape[1], 8 if spec.out.dtype == "float16" else 4)
+    return math.gcd(spec.out.shape[1], 8 if _size(spec.out) <= 2 else 4)
 
 
 def _shelved(spec: Spec) -> tuple[list[int], list[int]]:
     """The operands that can be fetched ahead: those with a value for each column, and for each result."""
     lines, runs = list[int](), list[int]()
     for i, a in enumerate(spec.operands):
-        if a.dtype in ("float16", "float32") and aligned(a, 1, _lanes(spec)):
+        if a.dtype in ("float16", "float32", *BYTES) and aligned(a, 1, _lanes(spec)):
             (lines if a.dtype == "float32" and sum(map(abs, a.strides)) == 1 else runs).append(i)
     return lines[:_MAX_SHELVED], runs[:_MAX_SHELVED]
 
@@ -205,6 +216,6 @@ def _shelving(spec: Spec, t: Tiling, index: Sequence[str]) -> tuple[str, str, di
     for i in runs:
         a = spec.operands[i]
         for_runs += f"(shelf + {used}).put_run(item, operand{i} + ({at(a, index)})); "
-        held[i] = f"(shelf + {used}).run<{'half' if a.dtype == 'float16' else 'float'}>(item)"
-        used += t.finished * np.dtype(a.dtype).itemsize
+        held[i] = f"(shelf + {used}).run<{TYPES[a.dtype]}>(item)"
+        used += t.finished * _size(a)
     return for_lines, for_runs, held

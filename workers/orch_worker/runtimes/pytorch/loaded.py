@@ -87,21 +87,21 @@ class OnCard(OnCpu):
 
     @_explained()
     def time(self, number: int, repeat: int, cold: bool = False) -> Sequence[float]:
-        """Time calls between CUDA events, as TVM's timer does."""
+        """Time calls between CUDA events. As in Triton's `do_bench`, all are queued before any is read.
+
+        From an idle card, each would also hold the launch of a graph, which TVM hides behind a first kernel.
+        """
         flush = torch.empty(sampling.FLUSH_BYTES, dtype=torch.uint8, device="cuda") if cold else None
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        stream, samples = torch.cuda.current_stream(), []
-        for _ in range(repeat):
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeat)]
+        for start, end in events:
             if flush is not None:
                 flush.zero_()
-            stream.synchronize()
-            start.record(stream)
+            start.record()
             for _ in range(number):
                 self._step()
-            end.record(stream)
-            end.synchronize()
-            samples.append(start.elapsed_time(end) / 1000 / number)
-        return samples
+            end.record()
+        torch.cuda.synchronize()
+        return [start.elapsed_time(end) / 1000 / number for start, end in events]
 
     def _capture(self) -> torch.cuda.CUDAGraph:
         torch.cuda.synchronize()

@@ -16,7 +16,7 @@ from orchestrator.errors import InputError, NoAnswerError, OrchError
 from orchestrator.history import comparing, refs
 from orchestrator.history.gate import Gate
 from orchestrator.home import home
-from orchestrator.request import OPTIONS, PROFILE_OPTIONS, PROFILE_TIME_S, Request, percentage
+from orchestrator.request import OPTIONS, PROFILE_OPTIONS, PROFILE_TIME_S, Request, parse_sweeps, percentage
 from orchestrator.text import cell_label
 from orchestrator.values import NO_DEVICE_CODES, Profile, Reporter, Run, ignore
 
@@ -43,6 +43,7 @@ class ProfileOptions(TypedDict, total=False):
 
 class SubmitOptions(ProfileOptions, total=False):
     name: str | None
+    sweep: Mapping[str, int | Sequence[int]] | None
     labels: PathLike | None
     dataset: PathLike | None
     against: PathLike | int | None
@@ -67,6 +68,9 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "sizes": _several,
     "counts": _several,
     "shapes": lambda shapes: {key: tuple(shape) for key, shape in (shapes or {}).items()},
+    "sweeps": lambda sweeps: parse_sweeps(
+        f"{name}={','.join(map(str, _several(sizes)))}" for name, sizes in (sweeps or {}).items()
+    ),
     "tags": lambda tags: {str(key): str(value) for key, value in (tags or {}).items()},
     "path": lambda path: None if path is None else str(path) if isinstance(path, int) else os.fspath(path),
     "percent": lambda given: None if given is None else percentage(given),

@@ -1,6 +1,7 @@
 """What a job is asked to do."""
 
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -35,6 +36,12 @@ class ModelEntry:
     inputs: str | None = None
     pretrained: bool | None = None
     labels: str | None = None
+    sweeps: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+
+    def points(self, names: Collection[str]) -> list[dict[str, tuple[int, ...]]]:
+        """Every combination of the swept sizes of these dimensions, as shapes."""
+        axes = [[(name, (size,)) for size in its] for name, its in self.sweeps.items() if name in names]
+        return list(map(dict, itertools.product(*axes)))
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ class Option:
         "sizes",
         "counts",
         "shapes",
+        "sweeps",
         "tags",
         "text",
         "path",
@@ -77,6 +85,9 @@ class Request:
     batches: tuple[int, ...] = _option((), "batch", "sizes", "1,8,16", "Batch sizes to sweep.")
     shapes: Mapping[str, tuple[int, ...]] = _option(
         {}, "shape", "shapes", "NAME=1x128", "An input's shape. Repeatable."
+    )
+    sweeps: Mapping[str, tuple[int, ...]] = _option(
+        {}, "sweep", "sweeps", "NAME=64,128", "Sizes of a named dimension to sweep. Repeatable."
     )
     inputs: str | None = _option(
         None, "inputs", "path", "FILE", "Input values: .npz or .npy arrays, or an image."
@@ -210,6 +221,7 @@ class Request:
                 each.inputs or self.inputs,
                 self.pretrained if each.pretrained is None else each.pretrained,
                 each.labels or self.labels,
+                each.sweeps or self.sweeps,
             )
             for each in (*map(ModelEntry, dict.fromkeys(self.models)), *self.entries)
         ]
@@ -292,6 +304,18 @@ def parse_tags(pairs: Iterable[str]) -> dict[str, str]:
         if tags.setdefault(key, value) != value:
             raise InputError(f'the tag "{key}" is given two values, and a run has one; keep one of them')
     return tags
+
+
+def parse_sweeps(pairs: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    """Read values of --sweep. A name that is given twice takes the sizes of both."""
+    sweeps: dict[str, tuple[int, ...]] = {}
+    for pair in pairs:
+        name, _, sizes = map(str.strip, pair.rpartition("="))
+        words = [word.strip() for word in sizes.strip("[]").split(",")]
+        if not name or not all(re.fullmatch("[0-9]{1,9}", word) for word in words):
+            raise InputError(f"cannot read --sweep {pair!r:.60}; write it as in --sweep length=64,128,512")
+        sweeps[name] = tuple(dict.fromkeys((*sweeps.get(name, ()), *map(int, words))))
+    return sweeps
 
 
 def percentage(given: object) -> float:

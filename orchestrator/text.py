@@ -1,10 +1,11 @@
 """Names, numbers and times as short ASCII text."""
 
+import itertools
 import json
 import math
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from orchestrator.errors import printable
@@ -120,14 +121,33 @@ def dimensions_text(dimensions: Iterable[object]) -> str:
     return "[" + ", ".join("?" if size is None else one_line(size, 40) for size in dimensions) + "]"
 
 
-def shape_flag(name: str, shape: Iterable[object]) -> str:
-    return "--shape " + shlex.quote(f"{one_line(name, squeeze=False)}={shape_text(shape)}")
+def shape_flag(name: str, shape: Iterable[object], flag: str = "--shape") -> str:
+    return f"{flag} " + shlex.quote(f"{one_line(name, squeeze=False)}={shape_text(shape)}")
 
 
 def cell_label(cell: Cell) -> str:
     """A label for a cell, such as `resnet50 batch 8 on p4 (tvm:stock)`."""
     runtime = runtime_label(cell.runtime, cell.schedule)
     return f"{workload_label(cell.workload)} on {cell.device} ({runtime})"
+
+
+def cell_labels(cells: Sequence[Cell]) -> list[str]:
+    """Labels for cells, with their shapes where two would read the same."""
+    labels = list(map(cell_label, cells))
+    shapes = telling_shapes([cell.workload for cell in cells], labels)
+    return [f"{label}, input {its}" if its else label for label, its in zip(labels, shapes, strict=True)]
+
+
+def telling_shapes(workloads: Sequence[Workload], keys: Sequence[object]) -> list[str]:
+    """For each workload, the shapes that tell it from others with its key, such as `1x128`; often none."""
+    every = [tuple(map(shape, each.inputs)) for each in workloads]
+    alike: dict[object, dict[tuple[str, ...], str]] = {}
+    for key, its in zip(keys, every, strict=True):
+        alike.setdefault(key, {})[its] = ""
+    for group in alike.values():
+        columns = dict.fromkeys(its for its in itertools.zip_longest(*group) if len(set(its)) > 1)
+        group |= {its: ",".join(filter(None, (c[row] for c in columns))) for row, its in enumerate(group)}
+    return [alike[key][its] for key, its in zip(keys, every, strict=True)]
 
 
 def workload_label(workload: Workload) -> str:

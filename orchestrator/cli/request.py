@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from orchestrator.cli import parsing
-from orchestrator.request import OPTIONS, duration, parse_tags, percentage
+from orchestrator.request import OPTIONS, duration, parse_sweeps, parse_tags, percentage
 
 Command = Callable[..., None]
 Given = dict[str, Any]  # fields of a Request
@@ -35,6 +35,7 @@ _KINDS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "sizes": (list[str], parsing.batches),
     "counts": (list[str], parsing.counts),
     "shapes": (list[str], _shapes),
+    "sweeps": (list[str], parse_sweeps),
     "tags": (list[str], parse_tags),
     "text": (str, str),
     "path": (Path, str),

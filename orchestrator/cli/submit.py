@@ -11,7 +11,7 @@ from orchestrator.cli.output import print_json, show
 from orchestrator.cli.request import Given, OptionalModels, with_options
 from orchestrator.cli.results import conclude
 from orchestrator.request import OPTIONS, Request
-from orchestrator.text import cell_label
+from orchestrator.text import cell_labels
 
 
 @with_options(*OPTIONS)
@@ -56,5 +56,5 @@ def _list_cells(request: Request, config: Path | None, db: str | None, json: boo
     with api.explaining_full_disk():
         cells = job.list_cells(request, config, db)
     if not json:
-        return show(Text("\n".join(cell_label(cell) for cell in cells)))
+        return show(Text("\n".join(cell_labels(cells))))
     print_json({"job": None, "runs": [write(CELL, cell) for cell in cells]})

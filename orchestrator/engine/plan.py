@@ -1,8 +1,9 @@
 """A request's workloads, and its matrix of cells."""
 
 import functools
+import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,11 +15,13 @@ from orchestrator.deploy.workload import check_options, load_library, prepare_li
 from orchestrator.engine.precisions import at_precisions
 from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.pretrained import check_labels, check_pretrained, label_warnings, labels_of, resolved
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, suggestion
 from orchestrator.models import specs
+from orchestrator.models.inputs.dimensions import Swept, find_batch, named_places
 from orchestrator.models.inputs.images import image_warnings
 from orchestrator.models.source import Shape, Source
 from orchestrator.request import ALL, ModelEntry, Request
+from orchestrator.text import listed, quoted
 from orchestrator.values import Cell, Model, with_threads
 
 MAX_RUNS = 5000
@@ -27,7 +30,7 @@ MAX_RUNS = 5000
 def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prepared]:
     entries = request.all_entries()
     runs = (
-        sum(len(entry.batches) or 1 for entry in entries)
+        sum(math.prod(map(len, entry.sweeps.values())) * (len(entry.batches) or 1) for entry in entries)
         * devices
         * len(_variants(request, RUNTIMES if ALL in request.runtimes else request.runtimes))
     )
@@ -39,12 +42,12 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
     check_options(request, [source for _, source in loaded])
     claimed = {name for _, source in loaded for name in models.input_names(source)}
     prepared = {}
-    for entry, (model, source) in zip(entries, loaded, strict=True):
+    for entry, model, source, point in _swept(entries, loaded):
         labels = labels_of(entry)
         inputs = Path(entry.inputs) if entry.inputs else None
         own = models.input_names(source)
         shapes = {name: shape for name, shape in request.shapes.items() if name in own or name not in claimed}
-        shapes |= entry.shapes
+        shapes |= {**entry.shapes, **point}
         if isinstance(source, Library):
             for workload, files, prebuilt in prepare_library(model, source, cache, entry, shapes):
                 prepared[workload] = Prepared(
@@ -66,6 +69,25 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
             prepared |= {each.workload: each for each in at_precisions(base, request, cache)}
     _check_readers(request, list(prepared.values()))
     return list(prepared.values())
+
+
+def _swept(
+    entries: Sequence[ModelEntry], loaded: Sequence[tuple[Model, Source]]
+) -> Iterator[tuple[ModelEntry, Model, Source, dict[str, Shape]]]:
+    """Each entry at each point of its sweeps. A model is not swept over a dimension that only others have."""
+    known = [name for _, source in loaded for name in named_places(source.inputs)]
+    for entry, (model, source) in zip(entries, loaded, strict=True):
+        own = named_places(source.inputs)
+        for name in entry.sweeps:
+            if name not in known:
+                fix = f"it takes {listed(dict.fromkeys(known))}" if known else "export the model with one"
+                raise InputError(
+                    f"--sweep finds no dynamic dimension named {quoted(name)}{suggestion(name, known)}; {fix}"
+                )
+            if entry.batches and name in own and own[name][0] in find_batch(source.inputs, {}):
+                raise InputError(f"--sweep {quoted(name)} and --batch both set the batch; drop one")
+        for point in entry.points(own):
+            yield entry, model, source, {name: Swept(shape) for name, shape in point.items()}
 
 
 def _load(request: Request, entries: Sequence[ModelEntry], cache: Cache) -> list[tuple[Model, Source]]:

@@ -55,7 +55,8 @@ def comparable(runs: Sequence[Run]) -> list[list[Run]]:
     alike: dict[object, dict[Workload, list[Run]]] = {}
     for run in runs:
         workload = run.cell.workload
-        key = size_of(workload) if against else tuple(each.shape for each in workload.inputs)
+        inputs = ((against and counterpart(run, runs)) or run).cell.workload.inputs
+        key = against and size_of(workload), tuple(each.shape for each in inputs)
         alike.setdefault(key, {}).setdefault(workload, []).append(run)
     groups: list[list[Run]] = []
     for workloads in alike.values():

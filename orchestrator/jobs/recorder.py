@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from orchestrator.store import JobClaim, Store
-from orchestrator.text import cell_label
+from orchestrator.text import cell_labels
 from orchestrator.values import Outcome, Progress, Reporter, Run
 
 
@@ -23,7 +23,9 @@ class Recorder:
         self._damage = damage
         self._store, self._report, self._sitting = store, report, claim
         self._stopping = stopping or threading.Event()
-        self._labels = {run.id: cell_label(run.cell) for run in runs}
+        self._labels = dict(
+            zip((run.id for run in runs), cell_labels([run.cell for run in runs]), strict=True)
+        )
         self._earlier_attempts = {run.id: run.outcome.attempts for run in runs}
 
     def stage(self, runs: Sequence[int], stage: str, detail: str) -> None:

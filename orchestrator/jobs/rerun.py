@@ -86,7 +86,7 @@ def _requests(run: Run, stored: Request, cache: Cache) -> Iterator[Request]:
         )
         own = models.input_names(loaded[1])
         shapes = {name: shape for name, shape in stored.shapes.items() if name in own}
-        yield replace(
+        request = replace(
             stored,
             models=(source,),
             entries=(),
@@ -109,3 +109,4 @@ def _requests(run: Run, stored: Request, cache: Cache) -> Iterator[Request]:
             schedules=("auto" if cell.schedule in (None, PREBUILT) else str(cell.schedule),),
             tags={"rerun_of": str(run.id)},
         )
+        yield from (replace(request, sweeps=point) for point in entry.points(own))

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, model
 from orchestrator import models, tomlfile
 from orchestrator.engine import plan
 from orchestrator.errors import InputError
-from orchestrator.request import OPTIONS, ModelEntry, Request, duration, parse_tags, percentage
+from orchestrator.request import OPTIONS, ModelEntry, Request, duration, parse_sweeps, parse_tags, percentage
 from orchestrator.tomlfile import Table
 
 
@@ -69,6 +69,7 @@ _KINDS: dict[str, Any] = {
     "sizes": Annotated[list[int], BeforeValidator(_sizes), AfterValidator(tuple)],
     "counts": Annotated[list[int], BeforeValidator(_sizes), AfterValidator(tuple)],
     "shapes": Annotated[dict[str, tuple[int, ...]], _parsed_by(models.parse_shapes)],
+    "sweeps": Annotated[dict[str, tuple[int, ...]], _parsed_by(parse_sweeps)],
     "tags": Annotated[dict[str, str], _parsed_by(parse_tags)],
     "text": str,
     "path": _Path,
@@ -81,7 +82,7 @@ _KINDS: dict[str, Any] = {
 }
 _OF_A_MODEL = [each.name for each in fields(ModelEntry) if each.name in OPTIONS]
 _SYNONYMS = {"batches": "batch", "shapes": "shape", "precisions": "precision", "schedules": "schedule"}
-_SYNONYMS |= {"tags": "tag", "device": "devices", "runtime": "runtimes", "model": "models"}
+_SYNONYMS |= {"tags": "tag", "device": "devices", "runtime": "runtimes", "model": "models", "sweeps": "sweep"}
 
 
 class _Settings(Table):
@@ -136,9 +137,13 @@ def _overridden(request: Request, flags: Mapping[str, Any]) -> Request:
     """The request overridden by flags, even a model's own settings. Tags and shapes are merged by key."""
     shapes = flags.get("shapes", {})
     own = {key: flags[key] for key in _OF_A_MODEL if key in flags and key != "shapes"}
+
+    def kept(settings: Request | ModelEntry) -> dict[str, Any]:
+        return {"sweeps": {name: sizes for name, sizes in settings.sweeps.items() if name not in shapes}}
+
     entries = tuple(
-        replace(each, **own, shapes={name: shapes.get(name, shape) for name, shape in each.shapes.items()})
+        replace(each, **kept(each) | own, shapes={k: shapes.get(k, v) for k, v in each.shapes.items()})
         for each in (() if "models" in flags else request.entries)
     )
     merged = {"shapes": {**request.shapes, **shapes}, "tags": {**request.tags, **flags.get("tags", {})}}
-    return replace(request, **{**flags, **merged}, entries=entries)
+    return replace(request, **{**kept(request), **flags, **merged}, entries=entries)

@@ -17,7 +17,7 @@ def workload_labels(runs: Sequence[Run], *, batch: bool = True) -> list[str]:
         words = [workload.model.name, f"b{workload.batch}" if batch else ""]
         words += [workload.precision if workload.precision != "fp32" else "", "cold" if is_cold(run) else ""]
         labels.append(" ".join(filter(None, words)))
-    shapes = [",".join(map(text.shape, run.cell.workload.inputs)) for run in runs]
+    shapes = text.telling_shapes([run.cell.workload for run in runs], labels)
     graphs = [f"graph {run.cell.workload.model.graph_hash[:8]}" for run in runs]
     for details in (shapes, graphs):
         seen: dict[str, set[str]] = {}

@@ -1,7 +1,7 @@
 """Finds a model's named dimensions, and which of its inputs' dimensions are the batch."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from orchestrator.models.source import Dimension, Input
 
@@ -11,6 +11,26 @@ _NOT_BATCH = re.compile(r"seq|time|len|step|frame|height|width|channel|^num|^n_|
 GENERATED = re.compile(r"unk__\d+|.*_dynamic_axes_\d+|s\d+|dynamicdimension\.\d+", re.IGNORECASE)
 
 Place = tuple[str, int]  # an input's name and one of its axes
+
+
+class Swept(tuple[int, ...]):
+    """A shape that --sweep gave, so that an error names that flag."""
+
+
+def sums(names: Collection[str]) -> dict[str, list[str]]:
+    """The terms, names or numbers, of each dimension that is a sum of others, as `past + length` is.
+
+    Exporters of decoders also call `past_X + X` either `total_X` or, whatever X is, `past_X + 1`.
+    """
+    found = {name: [term.strip() for term in name.split("+")] for name in names if "+" in name}
+    for name in names:
+        if f"past_{name}" in names:
+            found |= {total: [f"past_{name}", name] for total in (f"total_{name}", f"past_{name} + 1")}
+    return {
+        total: terms
+        for total, terms in found.items()
+        if total in names and all(term in names or re.fullmatch("[0-9]{1,9}", term) for term in terms)
+    }
 
 
 def named_places(inputs: Sequence[Input]) -> dict[str, list[Place]]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from orchestrator.errors import InputError, suggestion
-from orchestrator.models.inputs.dimensions import GENERATED, Place, find_batch, named_places
+from orchestrator.models.inputs.dimensions import GENERATED, Place, Swept, find_batch, named_places, sums
 from orchestrator.models.source import Dimension, Input, Shape, Source
 from orchestrator.text import dimensions_text, listed, quoted, shape_flag, shape_text
 from orchestrator.values import TensorSpec
@@ -78,6 +78,7 @@ def resolve(
         batch = said or (own if isinstance(own, int) else source.default_sizes.get(own or "", 1))
     sizes.update(dict.fromkeys(batch_places, batch))
 
+    _work_out_sums(named_places(inputs), sizes)
     _ask_for_missing(source.name, inputs, sizes)
     specs = tuple(
         TensorSpec(
@@ -112,7 +113,10 @@ def _stated(
 ) -> dict[Place, list[tuple[int, str]]]:
     """Every size that the user gave for each place, with the words that gave it."""
     by_name, named = {each.name: each for each in inputs}, named_places(inputs)
-    claims = [(name, shape, shape_flag(name, shape)) for name, shape in shapes.items()]
+    claims = [
+        (name, shape, shape_flag(name, shape, "--sweep" if isinstance(shape, Swept) else "--shape"))
+        for name, shape in shapes.items()
+    ]
     claims += [
         (name, shape, f"{quoted(name)} in --inputs ({shape_text(shape)})") for name, shape in given.items()
     ]
@@ -168,8 +172,22 @@ def _size(source: Source, place: Place, declared: Dimension, said: Sequence[tupl
     return source.default_sizes.get(declared) if size is None else size
 
 
+def _work_out_sums(named: Mapping[str, Sequence[Place]], sizes: dict[Place, int]) -> None:
+    """Add to `sizes` the one that is missing from a sum, be it the total or a term."""
+    for total, terms in 2 * list(sums(named).items()):  # a term that one sum gives may complete another
+        known = {term: int(term) for term in terms if term not in named}
+        known |= {name: sizes[places[0]] for name, places in named.items() if places[0] in sizes}
+        missing = [name for name in (total, *terms) if name not in known]
+        if len(missing) == 1:
+            given = sum(known.get(term, 0) for term in terms)
+            if (size := known[total] - given if total in known else given) < 0:
+                raise InputError(f"{quoted(total)} is a sum that includes {given}; make it {given} or more")
+            sizes.update(dict.fromkeys(named[missing[0]], size))
+
+
 def _ask_for_missing(model: str, inputs: Sequence[Input], sizes: Mapping[Place, int]) -> None:
     names, flags = {each.name for each in inputs}, []
+    totals = sums(named_places(inputs))
     for each in inputs:
         if each.dimensions is None:
             flags.append(shape_flag(each.name, ["SIZE", "SIZE", "..."]))
@@ -179,7 +197,7 @@ def _ask_for_missing(model: str, inputs: Sequence[Input], sizes: Mapping[Place, 
             shape = [sizes.get((each.name, axis), "SIZE") for axis in range(len(each.dimensions))]
             flags.append(shape_flag(each.name, shape))
         else:
-            flags += [shape_flag(str(name), ["SIZE"]) for name in missing]
+            flags += [shape_flag(str(name), ["SIZE"]) for name in missing if name not in totals]
     if flags:
         raise InputError(
             f"{quoted(model)} has dynamic dimensions; add, with a number for each SIZE: "

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _HEADINGS = (
     "run,when,model,batch,precision,device,runtime,status,median ms,95% interval,items/s,warnings,tags,"
-    "outputs"
+    "outputs,inputs"
 )
 _RIGHT = ("run", "batch", "median ms", "95% interval", "items/s")
 _INERT = re.compile(r"(?!.*www\.)(?:[^\W_]|[ .,=+/%-]|(?<=[^\W_])_(?=[^\W_]))*", re.IGNORECASE)
@@ -57,6 +57,7 @@ def _cells(run: Run) -> list[str]:
         ", ".join(literal(warning.code) for warning in outcome.warnings),
         ", ".join(literal(f"{key}={value}") for key, value in run.tags.items()),
         ", ".join(quality(run).values()),
+        ", ".join(dict.fromkeys(map(text.shape, cell.workload.inputs))),
     ]
 
 

@@ -75,8 +75,9 @@ def rankings_summary(rankings: Sequence[Ranking], *, dated: bool = False) -> Ren
 def history_table(runs: Sequence[Run]) -> RenderableType:
     precisions = {run.cell.workload.precision for run in runs}
     scheduled = _unusual_schedule(runs)
-    rows = []
-    for run in runs:
+    workloads, rows = [run.cell.workload for run in runs], []
+    shapes = text.telling_shapes(workloads, [(each.model.name, each.batch) for each in workloads])
+    for run, its_shapes in zip(runs, shapes, strict=True):
         measurement = run.outcome.measurement if run.outcome.status == "ok" else None
         rows.append(
             {
@@ -85,6 +86,7 @@ def history_table(runs: Sequence[Run]) -> RenderableType:
                 "when": text.short_time(run.created_at),
                 "model": run.cell.workload.model.name,
                 "batch": str(run.cell.workload.batch),
+                "input": its_shapes,
                 "precision": run.cell.workload.precision if precisions != {"fp32"} else "",
                 "cache": "cold" if is_cold(run) else "",
                 "device": device_label(run),

@@ -10,6 +10,7 @@ import argparse
 import os
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,8 @@ def shown(ours: Run, peer: Run) -> float:
     if not (ours.outcome.measurement and peer.outcome.measurement and ours.outcome.check.status == "passed"):
         print(f"{name}, against {other}: {ours.outcome.error or peer.outcome.error or 'not checked'}")
         return float("inf")
-    ratio = orchestrator.compare(peer.id, ours.id)
+    with warnings.catch_warnings(action="ignore"):  # that the precisions differ
+        ratio = orchestrator.compare(peer.id, ours.id)
     times = ours.outcome.measurement.latency_ms.median, peer.outcome.measurement.latency_ms.median
     interval = f"{ratio.ratio:.2f} ({ratio.ci_low:.2f}-{ratio.ci_high:.2f})"
     print(f"{name}: {times[0]:.3g} ms, {other} {times[1]:.3g} ms, {interval}", flush=True)

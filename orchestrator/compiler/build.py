@@ -11,7 +11,7 @@ import onnx.inliner
 
 from orch_worker.weights import has_external_data, read_graph
 from orchestrator.compiler.errors import explained
-from orchestrator.compiler.graph import patterns
+from orchestrator.compiler.graph import patterns, requantize
 from orchestrator.compiler.graph.integers import rewrite_quantized
 from orchestrator.compiler.graph.ir import Graph
 from orchestrator.compiler.graph.load import load
@@ -30,7 +30,13 @@ from orchestrator.compiler.target.resolve import require_toolchain, resolve
 from orchestrator.errors import BuildError
 from orchestrator.values import PRECISIONS, SCHEDULES, Kernel, Target
 
-_PASSES = (rewrite, patterns.fold_conv_pads, patterns.fold_conv_scales, patterns.find_layer_norms)
+_PASSES = (
+    rewrite,
+    requantize.move_quantizations,
+    patterns.fold_conv_pads,
+    patterns.fold_conv_scales,
+    patterns.find_layer_norms,
+)
 
 
 def build(
@@ -112,7 +118,7 @@ def planned(model: onnx.ModelProto, backend: Backend, machine: Any = None) -> tu
     """With no `machine`, the passes are those that suit most of the backend's machines."""
     graph = load(model)
     del model  # so that its copy of the weights is freed
-    thin = backend.thin_bytes(machine) if machine else 0
+    thin = backend.thin_rows(machine) if machine else 0
     rewrite_quantized(graph, lambda *product: backend.integers(machine, *product) if machine else (), thin)
     for run in (*_PASSES, *backend.passes(machine)):
         run(graph)

@@ -8,18 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.compiler.graph import layouts, windows
+from orchestrator.compiler.graph import layouts, requantize, windows
 from orchestrator.compiler.graph.access import Shape
-from orchestrator.compiler.graph.editor import Editor, at_each
+from orchestrator.compiler.graph.editor import at_each
 from orchestrator.compiler.graph.expansions import qdq
 from orchestrator.compiler.graph.ir import (
     BYTES,
     Array,
     Broadcast,
-    Elementwise,
     Foreign,
     Graph,
-    Node,
     Transpose,
     attributes,
     require,
@@ -45,7 +43,7 @@ def rewrite_quantized(graph: Graph, types: Callable[[Array, int], Sequence[str]]
     """`types` gives those in which a product takes its activations, from its weights and its stride.
 
     As int16, they have their zero point taken off. As bytes they keep it, and the sums are corrected.
-    With `thin`, a thin image is copied with its padding, into that many channels.
+    With `thin`, a thin image is copied with its padding, and that many of its rows are joined.
     """
     kinds = {node.op.proto.op_type for node in graph.nodes if isinstance(node.op, Foreign)}
     if kinds.isdisjoint({"QuantizeLinear", "DequantizeLinear"}):
@@ -55,7 +53,7 @@ def rewrite_quantized(graph: Graph, types: Callable[[Array, int], Sequence[str]]
     rules |= {"QuantizeLinear": _quantize, "DequantizeLinear": state.dequantize}
     rewrite(graph, rules, {*_QUANTIZED, "float32", "int32"})
     rewrite(graph, {name: REWRITES[name] for name in _MOVES} | {"Resize": windows.repeat_pixels}, _QUANTIZED)
-    at_each("add", _quantize_as_stored)(graph)
+    at_each("add", requantize.quantize_as_stored)(graph)
     graph.quantized.clear()
 
 
@@ -208,17 +206,3 @@ def _reached(conv: Conv, steps: Array, image: Shape, out: Shape) -> Array:
         taps = (places >= 0) & (places < image[2 + axis])
         inside.append(taps[:1] if taps.all() else taps)
     return np.ascontiguousarray(np.einsum("yi,xj,fij->yxf", *inside, steps.sum(1)), np.float32)
-
-
-def _quantize_as_stored(e: Editor, add: Node) -> None:
-    """Move the shift of `_stored` into the quantization before it."""
-    source, shift = e.maker(add.inputs[0], "quantize"), e.graph.number(add.inputs[1])
-    if not source or shift is None or not e.only_reader(source.output):
-        return
-    numbers = [each for each in map(e.graph.number, source.inputs[2:]) if each is not None]
-    if len(numbers) == 3:
-        # Compilers drop an addition of -0.0, and not one of 0.0.
-        moved = [e.graph.constant(np.array(each + shift or -0.0, np.float32)) for each in numbers]
-        shape, dtype = e.shapes[add.output], e.graph.dtypes[add.output]
-        e.emit(Elementwise("quantize"), [*source.inputs[:2], *moved], shape, dtype)
-        e.replace(add, [source])

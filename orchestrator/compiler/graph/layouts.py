@@ -1,6 +1,7 @@
 """Passes that change how data moves: fusion past views, shuffled rows in one copy, padded images."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from orchestrator.compiler.graph.editor import Editor, at_each
 from orchestrator.compiler.graph.ir import Array, Elementwise, Graph, Node, Reshape, Slice, Transpose
 from orchestrator.compiler.graph.rewriter import Rewriter
-from orchestrator.compiler.graph.specs import Concat, Conv, Core, Gather, MatMul, Normalize, Pad
+from orchestrator.compiler.graph.specs import Concat, Conv, Core, Gather, MatMul, Normalize, Pad, Window
 
 _CHANNELS = 4  # of a padded image, so that two pixels of halves are 16 bytes
 
@@ -120,24 +121,32 @@ def is_thin(conv: Conv, weights: Array) -> bool:
 
 
 def padded(
-    e: Editor | Rewriter, conv: Conv, image: str, weights: Array, channels: int, value: float = 0.0
+    e: Editor | Rewriter, conv: Conv, image: str, weights: Array, rows: int, value: float = 0.0
 ) -> tuple[Conv, str, Array]:
-    """The same convolution, of a copy of the image that has `channels` and its padding written out."""
-    window, (batch, own, *sizes) = conv.window, e.graph.shapes[image]
-    height, width = map(sum, zip(window.before, sizes, window.after, strict=True))
-    shape = batch, channels, height, width + width % 2
-    copy = e.emit(Pad((0, 0, *window.before), value), [image], shape, e.graph.dtypes[image])
-    wider = np.pad(weights, ((0, 0), (0, channels - own), (0, 0), (0, 0)))
-    return replace(conv, window=replace(window, before=(0, 0), after=(0, 0))), copy, wider
+    """The same convolution, of a copy of the image with four channels and with its padding written out.
+
+    Where the stride allows, `rows` rows of the image become one, which takes fewer and longer fetches.
+    """
+    w, (batch, own, *sizes) = conv.window, e.graph.shapes[image]
+    rows = 1 if w.stride[0] % rows or w.dilation[0] > 1 else rows
+    height, width = map(sum, zip(w.before, sizes, w.after, strict=True))
+    extra = -w.size[0] % rows
+    shape = batch, rows * _CHANNELS, (height + extra) // rows, width + width % 2
+    copy = e.emit(Pad((0, 0, *w.before), value, rows), [image], shape, e.graph.dtypes[image])
+    wider = np.pad(weights, ((0, 0), (0, _CHANNELS - own), (0, extra), (0, 0)))
+    folded = wider.reshape(len(wider), _CHANNELS, -1, rows, w.size[1]).transpose(0, 3, 1, 2, 4)
+    folded = folded.reshape(len(wider), shape[1], -1, w.size[1])
+    window = Window(folded.shape[2:], (w.stride[0] // rows, w.stride[1]), w.dilation, (0, 0), (0, 0))
+    return replace(conv, window=window), copy, folded
 
 
-def _pad_image(e: Editor, node: Node) -> None:
-    conv, image, weights = node.op, node.inputs[0], e.graph.constants[node.inputs[1]]
-    assert isinstance(conv, Conv)
-    if is_thin(conv, weights) and e.graph.dtypes[image] == "float32":
-        conv, image, weights = padded(e, conv, image, weights, _CHANNELS)
-        e.emit(conv, [image, e.graph.constant(weights)], e.shapes[node.output])
-        e.replace(node)
+def pad_thin_images(rows: int) -> Callable[[Graph], None]:
+    def pad(e: Editor, node: Node) -> None:
+        conv, image, weights = node.op, node.inputs[0], e.graph.constants[node.inputs[1]]
+        assert isinstance(conv, Conv)
+        if is_thin(conv, weights) and e.graph.dtypes[image] == "float32":
+            conv, image, weights = padded(e, conv, image, weights, rows)
+            e.emit(conv, [image, e.graph.constant(weights)], e.shapes[node.output])
+            e.replace(node)
 
-
-pad_thin_images = at_each(Conv, _pad_image)
+    return at_each(Conv, pad)

@@ -126,6 +126,7 @@ class Pad:
 
     before: Shape
     value: float = 0.0
+    rows: int = 1  # that make one row of the result, whose channels are theirs one after another
 
 
 Core = (

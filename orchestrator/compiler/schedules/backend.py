@@ -51,7 +51,8 @@ class Backend:
     finalize: Callable[[Any, Any], Any]  # (Relax module, TVM target) → the module with its memory planned
     # (machine, integer weights, stride) → the types of activation that their product takes, the best first
     integers: Callable[[Any, Array, int], Sequence[str]]
-    thin_bytes: Callable[[Any], int] = lambda machine: 0  # channels of a padded copy of a thin integer image
+    # machine → the rows that a padded copy of a thin integer image joins, or 0 for no copy
+    thin_rows: Callable[[Any], int] = lambda machine: 0
     adapt: Callable[[Plan, Any], Plan] = lambda plan, machine: plan  # may change how tensors are stored
     # machine → graph passes that make primitives which only this backend has rules for
     passes: Callable[[Any], Iterable[Callable[[Graph], None]]] = lambda machine: ()

@@ -13,6 +13,7 @@
 #define __threadfence()
 #define __int_as_float(bits) __builtin_bit_cast(float, bits)
 #define __float_as_int(x) __builtin_bit_cast(int, x)
+#define __byte_perm(x, y, s) ((y) & ~255 | (x) >> 8 * ((s) & 3) & 255)  // only selectors 0x765n
 #define __uint_as_float(bits) __builtin_bit_cast(float, bits)
 
 struct alignas(8) uint2 { unsigned word[2]; };

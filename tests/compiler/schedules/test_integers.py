@@ -83,7 +83,11 @@ def residual_block(c):
 def wide_layers(c):
     """Sizes that Hopper's copy engine can fetch: a first layer, a residual block, and a deep product."""
     x = rounded(c, c.input(2, 3, 29, 34))
-    x = rounded(c, c.op("Conv", x, weights(c, 48, 3, 7, 7), pads=[3] * 4, strides=[2, 2]), 0.25)
+    x = c.op("Conv", x, weights(c, 48, 3, 7, 7), pads=[3] * 4, strides=[2, 2])
+    same = grid(c, 0.25)
+    x = c.op("DequantizeLinear", c.op("QuantizeLinear", x, *same), *same)
+    x = c.op("QuantizeLinear", c.op("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4), *same)
+    x = c.op("DequantizeLinear", x, *same)
     y = rounded(c, c.op("Conv", x, weights(c, 80, 48, 3, 3), pads=[1] * 4), 4.0)
     c.expect(rounded(c, c.op("Add", rounded(c, c.op("Conv", y, weights(c, 48, 80, 1, 1)), 16.0), x), 16.0))
     c.expect(c.op("Conv", x, weights(c, 20, 48, 1, 1), strides=[2, 2]))
@@ -142,6 +146,8 @@ def test_any_candidate_with_the_bytes_of_vnni_and_of_arm(dtype, tmp_path, monkey
 @pytest.mark.parametrize("arch", [61, 75])
 def test_any_candidate_on_an_emulated_card(arch, tmp_path, monkeypatch):
     emulate(monkeypatch, tmp_path, Machine.named(f"sm_{arch}"))
+    joined = replace(build.BACKENDS["llvm"], thin_rows=lambda _: 1 + (arch > 61))  # as Hopper does
+    monkeypatch.setitem(build.BACKENDS, "llvm", joined)
     draw_candidates(monkeypatch, c := Cases(seed=arch))
     check(c, tmp_path)
 

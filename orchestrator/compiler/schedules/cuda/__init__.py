@@ -30,7 +30,7 @@ def _passes(machine: Machine | None) -> Iterator[Callable[[Graph], None]]:
         yield find_attention
     yield from (transformers.merge_products, layouts.gather_shuffled_rows, layouts.fuse_past_views)
     if machine and machine.warpgroups:
-        yield layouts.pad_thin_images
+        yield layouts.pad_thin_images(2 if machine.half else 1)
 
 
 BACKEND = Backend(
@@ -60,7 +60,7 @@ BACKEND = Backend(
     schedule_generic=generic.schedule,
     tir_pipeline=lowering.PIPELINE,
     integers=Machine.integers,
-    thin_bytes=lambda machine: 8 if machine.hopper else 4,  # the copy engine steps by 16 bytes, two pixels
+    thin_rows=lambda machine: 2 if machine.hopper else 1,  # the copy engine steps by 16 bytes, two pixels
     adapt=precision.narrowed,
     passes=_passes,
     finalize=lowering.finalize,

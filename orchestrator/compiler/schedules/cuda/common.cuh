@@ -22,6 +22,8 @@ struct half {
 };
 template <class T> constexpr bool IS_HALF = false;
 template <> constexpr bool IS_HALF<half> = true;
+template <class T> constexpr bool IS_BYTE = sizeof(T) == 1;
+template <> constexpr bool IS_BYTE<bool> = false;
 
 // A small whole number added to WHOLE lies in the sum's low bits. A card converts and rounds at an eighth of
 // the rate at which it adds.
@@ -32,11 +34,14 @@ INLINE float quantize(float x, float factor, float zero, float low, float high) 
 
 INLINE float widen(float x) { return x; }
 template <class Integer>
-INLINE float widen(Integer x) { return sizeof x == 1 ? __int_as_float(__float_as_int(WHOLE) + int(x)) - WHOLE : x; }
+INLINE float widen(Integer x) { return IS_BYTE<Integer> ? __int_as_float(__float_as_int(WHOLE) + int(x)) - WHOLE : x; }
 INLINE void narrow(float& to, float x) { to = x; }
 INLINE void narrow(bool& to, float x) { to = x != 0; }
 template <class Integer>
-INLINE void narrow(Integer& to, float x) { to = Integer(sizeof to == 1 ? __float_as_int(x + WHOLE) : int(x)); }
+INLINE void narrow(Integer& to, float x) {
+  constexpr float LOW = Integer(-1) < 0 ? -128 : 0;  // bytes are rounded, and saturate
+  to = Integer(IS_BYTE<Integer> ? __float_as_int(fminf(fmaxf(x, LOW), LOW + 255) + WHOLE) : int(x));
+}
 #ifdef __CUDA_ARCH__
 INLINE float widen(half x) {
   float wide;
@@ -78,8 +83,21 @@ INLINE Floats<LANES> splat(float x) {
   return result;
 }
 
+// Bytes are taken from whole words, each by one instruction.
+template <class Byte, int WORDS>
+INLINE Floats<4 * WORDS> widen_bytes(Vector<unsigned, WORDS> bits) {
+  constexpr unsigned FLIP = Byte(-1) < 0 ? 0x80 : 0;
+  Floats<4 * WORDS> result;
+  UNROLL for (int i = 0; i < 4 * WORDS; i++) {
+    const unsigned shifted = __byte_perm(bits[i / 4] ^ FLIP * 0x01010101, __float_as_int(WHOLE), 0x7650 + i % 4);
+    result[i] = __uint_as_float(shifted) - (WHOLE + FLIP);
+  }
+  return result;
+}
+
 template <int LANES, class T>
 INLINE Floats<LANES> load(const T* from) {
+  if constexpr (IS_BYTE<T> && LANES % 4 == 0) return widen_bytes<T>(*(const Vector<unsigned, LANES / 4>*)from);
   Vector<T, LANES> stored = *(const Vector<T, LANES>*)from;
   Floats<LANES> result;
   UNROLL for (int i = 0; i < LANES; i++) result[i] = widen(stored[i]);
@@ -108,6 +126,7 @@ INLINE Floats<LANES> load_if(bool inside, const T* from) {
   if constexpr (WORDS) {
     Vector<unsigned, WORDS> bits = {};
     if (inside) bits = *(const Vector<unsigned, WORDS>*)from;
+    if constexpr (IS_BYTE<T>) return widen_bytes<T>(bits);
     Vector<T, LANES> stored;
     memcpy(&stored, &bits, sizeof stored);
     return load<LANES>(stored.lane, 1);
@@ -122,6 +141,16 @@ INLINE void store(const Floats<LANES>& value, T* to) {
     Vector<unsigned, LANES / 2> pairs;
     UNROLL for (int i = 0; i < LANES; i += 2) pairs[i / 2] = two_halves(value[i], value[i + 1]);
     *(Vector<unsigned, LANES / 2>*)to = pairs;
+#if __CUDA_ARCH__ >= 900
+  } else if constexpr (IS_BYTE<T> && LANES % 4 == 0) {  // one instruction rounds, saturates and packs two
+    Vector<unsigned, LANES / 4> words = {};
+    UNROLL for (int i = LANES - 2; i >= 0; i -= 2) {
+      const int low = __float2int_rn(value[i]), high = __float2int_rn(value[i + 1]);
+      if (T(-1) < 0) asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(words[i / 4]) : "r"(high), "r"(low));
+      else asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(words[i / 4]) : "r"(high), "r"(low));
+    }
+    *(Vector<unsigned, LANES / 4>*)to = words;
+#endif
   } else {
     Vector<T, LANES> stored;
     UNROLL for (int i = 0; i < LANES; i++) narrow(stored[i], value[i]);

@@ -8,13 +8,14 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from tvm import tirx
 
 from orchestrator.compiler.graph.access import Access
+from orchestrator.compiler.graph.ir import BYTES
 from orchestrator.compiler.graph.specs import Spec, Term
 from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.errors import BuildError
@@ -198,8 +199,17 @@ def finish(
         (held or {}).get(i) or read(f"operand{i}", access, index, axis, lanes)
         for i, access in enumerate(spec.operands)
     ]
-    result = evaluate(spec.formula, value, given, lanes, rough=spec.out.dtype == "float16")
+    result = evaluate(_left_to_store(spec), value, given, lanes, rough=spec.out.dtype == "float16")
     return f"{{\n    {result}\n    store(result, {_address('out', spec.out, index, axis, lanes)});\n  }}"
+
+
+def _left_to_store(spec: Spec) -> Sequence[Term]:
+    """The formula. Storing a byte rounds and saturates, so a last quantization about zero only multiplies."""
+    if spec.out.dtype in BYTES and spec.formula and (last := spec.formula[-1]).op == "quantize":
+        limits, given = np.iinfo(spec.out.dtype), [spec.formula[arg - 1] for arg in last.args[2:]]
+        if [each.number for each in given if each.op == "number"] == [0, limits.min, limits.max]:
+            return (*spec.formula[:-1], replace(last, op="mul", args=last.args[:2]))
+    return spec.formula
 
 
 def evaluate(

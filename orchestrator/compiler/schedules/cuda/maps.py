@@ -62,7 +62,9 @@ def emit_pad(spec: Spec, params: Params) -> PrimFunc:
     assert isinstance(spec.core, Pad)
     image, (batch, channels, height, width) = spec.inputs[0], spec.out.shape
     n, y, x = digits("thread", (batch, height, width))
-    index = [f"int({i}) - {before}" for i, before in zip((n, "c", y, x), spec.core.before, strict=True)]
+    own = channels // spec.core.rows
+    padded = (n, f"c % {own}", f"{y} * {spec.core.rows} + c / {own}", x)
+    index = [f"int({i}) - {before}" for i, before in zip(padded, spec.core.before, strict=True)]
     inside = " && ".join(f"within({i}, {extent})" for i, extent in zip(index, image.shape, strict=True))
     body = f"""Floats<{channels}> pixel;
     UNROLL for (int c = 0; c < {channels}; c++)

@@ -31,7 +31,7 @@ from orchestrator.compiler.schedules.cuda.warpgroup_tiling import Problem, Tilin
 
 _POINT = Window((1, 1), (1, 1), (1, 1), (0, 0), (0, 0))
 _MAX_SHELVED = 3  # operands of each kind
-_WORK = {"operand": 0, "number": 0, "dequantize": 4, "quantize": 6, "erf": 8, "sigmoid": 8, "tanh": 8}
+_WORK = {"operand": 0, "number": 0, "dequantize": 2, "quantize": 4, "erf": 8, "sigmoid": 8, "tanh": 8}
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ def _size(a: Access) -> int:
 
 def _rows_of_taps(spec: Spec, w: Window) -> _Left | None:
     """In a thin image with no padding, all the taps of a window's row are one run."""
-    a, n = spec.inputs[0], 8 if spec.integer else 4
-    if (a.shape[1], a.strides[1], a.strides[3], w.dilation[1], w.before[1], w.after[1]) != (n, 1, n, 1, 0, 0):
+    a, n = spec.inputs[0], spec.inputs[0].shape[1]
+    if n not in (4, 8) or (*a.strides[1::2], w.dilation[1], w.before[1], w.after[1]) != (1, n, 1, 0, 0):
         return None
     shape = (a.shape[0], n * w.size[1], a.shape[2], spec.out.shape[3])
     image = Access(a.size, shape, (*a.strides[:3], n * w.stride[1]), a.offset, a.dtype)

@@ -94,6 +94,17 @@ class QuantizedWeights:
     scale: Array
 
 
+@dataclass(frozen=True)
+class Codes:
+    """The matrix `real`, as (values - zero) * scale. A scale or zero point covers `spans` along the axes."""
+
+    real: Array
+    values: Array
+    zero: Array
+    scale: Array
+    spans: Shape
+
+
 @dataclass
 class Graph:
     """Nodes in an order that can run. A tensor whose shape depends on data has no entry in `shapes`."""
@@ -105,6 +116,7 @@ class Graph:
     shapes: dict[str, Shape] = field(default_factory=dict)
     dtypes: dict[str, str] = field(default_factory=dict)
     quantized: dict[str, QuantizedWeights] = field(default_factory=dict)  # of the constants made so
+    codes: dict[int, Codes] = field(default_factory=dict)  # by the address of `real`, which a transpose keeps
     serials: Iterator[int] = field(default_factory=itertools.count)  # for the names that expansions make
 
     def declare(self, shape: Iterable[int], dtype: str = "float32", name: str | None = None) -> str:

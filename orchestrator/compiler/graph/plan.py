@@ -15,6 +15,7 @@ from orchestrator.compiler.graph.specs import (
     Gather,
     Map,
     MatMul,
+    PackedMatMul,
     Pad,
     Pool,
     Spec,
@@ -130,7 +131,7 @@ class _Planner:
         else:  # an elementwise chain takes the layout of its largest input
             result = max(first.inputs, key=lambda name: math.prod(self.graph.shapes[name]))
             core, names, rest = Map(), [result], group
-        if isinstance(core, Conv | MatMul) and names[1] in self.graph.constants:
+        if isinstance(core, Conv | MatMul | PackedMatMul) and names[1] in self.graph.constants:
             weights = names.pop() if isinstance(core, Conv) or len(self.graph.shapes[names[1]]) == 2 else None
         inputs = [self._input(core, self._view(name), shape) for name in names]
         formula, operands = self._formula(result, rest)
@@ -168,7 +169,7 @@ class _Planner:
         rank = len(self.graph.shapes[out])
         if isinstance(core, Conv | Pool | Pad):
             return self.image_order
-        if isinstance(core, MatMul | Attention):
+        if isinstance(core, MatMul | PackedMatMul | Attention):
             # Write as a following transpose will read, as when attention joins its heads.
             after = [self.graph.nodes[position].op for position in self.readers[out] if position >= 0]
             if len(after) == 1 and isinstance(after[0], ir.Transpose) and after[0].axes[-1] == rank - 1:
@@ -219,4 +220,5 @@ def _as_matrix_product(spec: Spec) -> Spec | None:
         accesses = tuple(access.transpose((0, 2, 3, 1)) for access in accesses)
     rows = [a.reshape((math.prod(a.shape[:-1]), a.shape[-1])) for a in accesses]
     matrices = [access for access in rows if access]
-    return replace(spec.with_accesses(matrices), core=MatMul()) if len(matrices) == len(rows) else None
+    core = MatMul() if isinstance(spec.core, Conv) else spec.core
+    return replace(spec.with_accesses(matrices), core=core) if len(matrices) == len(rows) else None

@@ -44,6 +44,32 @@ class MatMul:
 
 
 @dataclass(frozen=True)
+class PackedMatMul:
+    """(..., m, k) by weights that are a matrix of 32-bit words, each with several values along k.
+
+    In a column, each `block` of integers follows its scale and, if there is no `zero` for all, its zero
+    point. Both are floats. The first value of a word is in its lowest bits.
+    """
+
+    kind: str  # uint4, uint8, float16 or bfloat16
+    block: int
+    zero: int | None = None
+
+    @property
+    def bits(self) -> int:
+        return {"uint4": 4, "uint8": 8}.get(self.kind, 16)
+
+    @property
+    def header(self) -> int:
+        """The words before each block."""
+        return 0 if self.bits == 16 else 2 if self.zero is None else 1
+
+    def lines(self, depth: int) -> int:
+        """The words that hold this many values of a column."""
+        return depth // self.block * self.header + depth * self.bits // 32
+
+
+@dataclass(frozen=True)
 class Pool:
     kind: str  # max, mean, or padded_mean, which counts the padding
     window: Window
@@ -132,6 +158,7 @@ class Pad:
 Core = (
     Conv
     | MatMul
+    | PackedMatMul
     | Attention
     | Pool
     | Reduce
@@ -192,7 +219,7 @@ class Spec:
                 return work + 2 * math.prod(first) * math.prod(window.size) * self.out.shape[1] // groups
             case Conv(window, groups):
                 return work + 2 * outputs * math.prod(window.size) * first[1] // groups
-            case MatMul():
+            case MatMul() | PackedMatMul():
                 return work + 2 * outputs * first[-1]
             case Attention():
                 scores = math.prod(first[:-1]) * self.inputs[1].shape[-2]

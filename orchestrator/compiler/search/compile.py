@@ -14,6 +14,7 @@ import tvm
 from orch_worker.host import locks
 from orch_worker.host.child import Link
 from orchestrator.compiler.build import backend_of
+from orchestrator.compiler.graph.specs import PackedMatMul
 from orchestrator.compiler.lower.export import write_library
 from orchestrator.compiler.records import Choice, Trial
 from orchestrator.compiler.schedules import candidates, loop_nests, traces
@@ -49,6 +50,8 @@ def pack_all(
     weights = np.random.default_rng(0).standard_normal(subject.weights, np.float32) / np.float32(depth**0.5)
     if spec.integer:
         weights = np.random.default_rng(0).integers(-64, 65, subject.weights).astype(np.float32)
+    elif isinstance(spec.core, PackedMatMul):  # finite, whether a word is read as a float or as two halves
+        weights = weights.view(np.int32) & ~0x4000
     for choice in choices:
         rule, params = _rule(setup, subject, choice)
         assert rule.pack

@@ -81,6 +81,8 @@ def _rows(node: NodeProto, place: int, shapes: graphs.Shapes) -> int | None:
     """The length of the table that a node's input indexes."""
     if node.op_type in ("Gather", "GatherElements") and place == 1:
         table, axis = node.input[0], graphs.attribute(node, "axis", 0)
+    elif node.op_type == "GatherBlockQuantized" and place == 1:
+        table, axis = node.input[0], graphs.attribute(node, "gather_axis", 0)
     elif node.op_type == "EmbedLayerNormalization" and place < 2 and len(node.input) > 4:
         table, axis = node.input[2 + 2 * place], 0
     else:

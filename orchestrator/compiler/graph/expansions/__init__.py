@@ -2,11 +2,21 @@
 
 import onnx
 
-from orchestrator.compiler.graph.expansions import formulas, functions, fused, loops, qdq, recurrent, repairs
+from orchestrator.compiler.graph.expansions import (
+    blocked,
+    formulas,
+    functions,
+    fused,
+    loops,
+    qdq,
+    recurrent,
+    repairs,
+)
 from orchestrator.compiler.graph.expansions.writer import Writer
 from orchestrator.compiler.graph.ir import Graph, NoRule
 
 _FORMS = {**formulas.FORMS, **fused.FORMS, **loops.FORMS, **qdq.FORMS, **recurrent.FORMS, **repairs.FORMS}
+_FORMS |= blocked.FORMS
 
 
 def covers(proto: onnx.NodeProto, opset: int) -> bool:

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from orchestrator.compiler.graph.access import Shape
 from orchestrator.compiler.graph.expansions.writer import MICROSOFT, Forms, Value, Writer
-from orchestrator.compiler.graph.ir import BYTES, Array, Graph, QuantizedWeights, require
+from orchestrator.compiler.graph.ir import BYTES, Array, Codes, Graph, QuantizedWeights, require
 
 SUMS = "\0sums"  # after the name of an int32 product, names the same values as floats
 
@@ -23,14 +23,25 @@ def along(parameter: Shape, axis: int, rank: int) -> Shape:
 
 def evaluate(graph: Graph, proto: onnx.NodeProto, attributes: dict[str, Any]) -> Array | None:
     """The DequantizeLinear of constants, whose integers the graph keeps too. None for rarer types."""
-    values, scale, *zero = (graph.constants[name] for name in proto.input if name)
-    if values.dtype.kind not in "iu" or scale.dtype != np.float32 or attributes.get("block_size"):
+    values, scale, *rest = (graph.constants[name] for name in proto.input if name)
+    if "int" not in values.dtype.name or scale.dtype != np.float32 or attributes.get("output_dtype", 1) > 1:
         return None
-    scale, *zero = (a.reshape(along(a.shape, attributes.get("axis", 1), values.ndim)) for a in (scale, *zero))
-    steps = values.astype(np.int16 if values.dtype.name in BYTES else np.int64) - sum(zero)
-    if values.dtype.name in BYTES:
+    axis, block, small = attributes.get("axis", 1), attributes.get("block_size"), values.itemsize == 1
+    zero = (rest[0] if rest else np.zeros_like(scale)).astype(np.int16 if small else np.int64)
+    shape = scale.shape if block else along(scale.shape, axis, values.ndim)
+    scale, zero = (each.reshape((1,) * (values.ndim - len(shape)) + shape) for each in (scale, zero))
+    spans = [size if count == 1 else 1 for size, count in zip(values.shape, scale.shape, strict=True)]
+    shift, factor = zero, scale
+    if block and scale.size > 1:
+        spans[axis] = block
+        shift, factor = (each.take(np.arange(values.shape[axis]) // block, axis) for each in (zero, scale))
+    steps = values.astype(zero.dtype) - shift
+    real = np.asarray(steps.astype(np.float32) * factor)
+    if values.dtype.name in BYTES and not block:
         graph.quantized[proto.output[0]] = QuantizedWeights(steps, scale)
-    return np.asarray(steps.astype(np.float32) * scale)
+    if small and values.ndim == 2:
+        graph.codes[real.ctypes.data] = Codes(real, values, zero, scale, tuple(spans))
+    return real
 
 
 def _real(w: Writer, x: str, scale: Value, zero: str, axis: int = 1) -> str:

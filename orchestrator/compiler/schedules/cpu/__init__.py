@@ -1,7 +1,20 @@
 """The CPU backend. Images are channels-last, so that vectors run along channels."""
 
+import math
+
+from orchestrator.compiler.graph.packing import pack_weights
 from orchestrator.compiler.schedules.backend import Backend, Rule
-from orchestrator.compiler.schedules.cpu import conv, generic, lowering, maps, matmul, rows, window, winograd
+from orchestrator.compiler.schedules.cpu import (
+    conv,
+    generic,
+    lowering,
+    maps,
+    matmul,
+    packed,
+    rows,
+    window,
+    winograd,
+)
 from orchestrator.compiler.schedules.cpu.machine import Machine
 
 BACKEND = Backend(
@@ -12,6 +25,7 @@ BACKEND = Backend(
         Rule("winograd", winograd.choose, winograd.emit, winograd.pack, winograd.space),
         Rule("conv", conv.choose, conv.emit, conv.pack, conv.space),
         Rule("matmul", matmul.choose, matmul.emit, matmul.pack, matmul.space),
+        Rule("packed", packed.choose, packed.emit, packed.pack, packed.space),
         Rule("pool", window.choose_pool, window.emit, space=window.space_pool),
         Rule("reduce", rows.choose_reduce, rows.emit),
         Rule("softmax", rows.choose_softmax, rows.emit),
@@ -24,4 +38,5 @@ BACKEND = Backend(
     tir_pipeline=lowering.PIPELINE,
     finalize=lowering.finalize,
     integers=Machine.integers,
+    passes=lambda machine: [pack_weights(machine.halves if machine else (), math.inf)],
 )

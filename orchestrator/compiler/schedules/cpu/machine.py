@@ -19,6 +19,7 @@ class Machine:
     cache: int  # floats that a core can count on keeping in its second-level cache
     dots: tuple[tuple[str, str, int], ...] = ()  # of integers, the best first: (type, name in DOTS, lanes)
     dot: str | None = None  # the one that the kernel in hand uses
+    halves: tuple[str, ...] = ("bfloat16", "float16")  # the types that it widens to floats quickly
 
     @classmethod
     def of(cls, target: Any, precision: str = "fp32") -> "Machine":
@@ -28,6 +29,7 @@ class Machine:
         if str(target.attrs.get("mtriple", "")).startswith(("aarch64", "arm64")):
             return replace(NEON, dots=(("int8", "sdot", 4),) * has("dotprod") + (("int16", "portable", 4),))
         machine = AVX512 if has("avx512f") else AVX2 if has("avx") else BASELINE
+        machine = machine if has("f16c") else replace(machine, halves=("bfloat16",))
         lanes = 16 if has("avx512bw") else 8 if has("avx2") else 4
         vnni = has("avx512vnni") or (has("avxvnni") and lanes == 8)
         halves = ("int16", "pmaddwd" if has("sse2") else "portable", lanes)

@@ -171,9 +171,12 @@ class Sums:
         self, left: Buffer, at: Expr, rows: Sequence[Expr], right: Buffer, starts: Sequence[Expr]
     ) -> None:
         """Add the outer product of `left`, at `at` plus each of `rows`, and `right`'s vectors at `starts`."""
-        code, lanes = self.code, self.tile.lanes
-        at = code.let(at)
-        vectors = [code.let(load(right, start, lanes)) for start in starts]
+        self.add(left, at, rows, [load(right, start, self.tile.lanes) for start in starts])
+
+    def add(self, left: Buffer, at: Expr, rows: Sequence[Expr], vectors: Sequence[Expr]) -> None:
+        """The same, with the vectors given."""
+        code = self.code
+        at, vectors = code.let(at), [code.let(each) for each in vectors]
         for row, sums in zip(rows, self.sums, strict=True):
             scalar = code.let(self._spread(left, at + row))
             for vector, total in zip(vectors, sums, strict=True):

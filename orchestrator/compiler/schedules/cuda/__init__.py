@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from orchestrator.compiler.graph import layouts, logic, transformers, volumes
+from orchestrator.compiler.graph import layouts, logic, packing, transformers, volumes
 from orchestrator.compiler.graph.attention import find_attention
 from orchestrator.compiler.graph.ir import Graph
 from orchestrator.compiler.schedules.backend import Backend, Rule
@@ -13,6 +13,7 @@ from orchestrator.compiler.schedules.cuda import (
     lowering,
     maps,
     matmul,
+    packed,
     precision,
     rows,
     warpgroup,
@@ -28,6 +29,7 @@ def _passes(machine: Machine | None) -> Iterator[Callable[[Graph], None]]:
     # Our attention cannot use Volta's tensor cores, and separate products can.
     if not (machine and machine.tensor_cores and machine.capability < 75):
         yield find_attention
+    yield packing.pack_weights((), packing.FEW_ROWS)
     yield from (transformers.merge_products, layouts.gather_shuffled_rows, layouts.fuse_past_views)
     if machine and machine.warpgroups:
         yield layouts.pad_thin_images(2 if machine.half else 1)
@@ -48,6 +50,7 @@ BACKEND = Backend(
         Rule("attention", attention.choose, attention.emit, space=attention.space),
         Rule("conv", conv.choose, conv.emit, conv.pack, conv.space),
         Rule("matmul", matmul.choose, matmul.emit, matmul.pack, matmul.space),
+        Rule("packed", packed.choose, packed.emit, packed.pack, packed.space),
         Rule("pool", window.choose_pool, window.emit, space=window.space_pool),
         Rule("reduce", rows.choose_reduce, rows.emit, space=rows.space_reduce),
         Rule("softmax", rows.choose_softmax, rows.emit, space=rows.space_softmax),

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 
-from orchestrator.models.graph.pinned import structural_inputs
+from orchestrator.models.graph.pinned import pin, structural_inputs
 from tests.support import submit
 
 MODEL = """<ir_version: 9, opset_import: ["": 19]>
@@ -37,6 +38,15 @@ def test_a_run_says_what_was_fixed_and_other_values_get_another_build(model):
         )
         artifacts.add(run["artifact"]["key"])
     assert len(artifacts) == 2
+
+
+@pytest.mark.parametrize(
+    ("values", "left"),
+    [({"rate": 16000}, ["Tanh"] * 2), ({"rate": 8000}, ["TopK"] * 2), ({"count": [3]}, ["Tanh", "TopK"])],
+)
+def test_a_branch_that_fixed_inputs_rule_out_is_dropped(values, left):
+    pin(model := onnx.parser.parse_model(MODEL), {name: np.array(value) for name, value in values.items()})
+    assert [each.g.node[0].op_type for each in model.graph.node[2].attribute] == left
 
 
 def test_the_keys_of_an_attention_are_data():

@@ -4,6 +4,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnx.helper import make_node
@@ -95,3 +96,18 @@ def test_an_output_that_hardly_varies_is_not_drowned_by_a_little_rounding():
     bounds = [bounds_of(expected, TOLERANCE["fp32"], Rounding(2e-7, 1e-7))]
     statuses = [check_outputs([expected * by], [expected], "fp32", "", bounds).status for by in (1, 1.01)]
     assert statuses == ["passed", "failed"]
+
+
+@pytest.mark.parametrize(("level", "status"), [(4, "passed"), (0, "failed")])
+def test_a_four_bit_product_may_round_its_activations_only_if_its_file_says_so(level, status):
+    rng = np.random.default_rng(0)
+    stored = {"w": rng.integers(0, 256, (64, 4, 16), np.uint8), "s": rng.random((64, 4), np.float32)}
+    given = {"K": 128, "N": 64, "block_size": 32, "accuracy_level": level, "domain": "com.microsoft"}
+    nodes = [make_node("MatMulNBits", ["x", "w", "s"], ["y"], **given)]
+    model = onnx.load(save_model("q4.onnx", nodes, {"x": [1, 128]}, {"y": [1, 64]}, stored))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, "q4.onnx")
+    subject = Subject("q4.onnx")
+    steps = np.stack([stored["w"] & 15, stored["w"] >> 4], -1).reshape(64, 4, 32) - 8.0
+    exact = subject.feed["x"] @ (steps * stored["s"][..., None]).reshape(64, 128).T
+    assert [subject.status([exact * by]) for by in (1, 1.004, 1.05)] == ["passed", status, "failed"]

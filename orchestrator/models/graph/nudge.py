@@ -4,6 +4,7 @@ Each run of such a graph gives other outputs, and their spread is how far roundi
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ _STEPS = 0.05  # which rounds one quantized value in forty the other way
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
 _BOUNDED = ("Sigmoid", "Tanh", "Erf")
 _INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul")
+_IN_BYTES = 4  # the accuracy level at which a file lets a runtime round activations to 8 bits
 
 
 def nudge(model: ModelProto, inputs: int) -> None:
@@ -37,6 +39,9 @@ def nudge(model: ModelProto, inputs: int) -> None:
         elif kind == "DynamicQuantizeLinear":
             largest = noise.op("ReduceMax", noise.op("Abs", first), keepdims=0)
             node.input[0] = noise.in_steps(first, noise.op("Div", largest, noise.constant(128)))
+        elif kind == "MatMulNBits" and graphs.attribute(node, "accuracy_level") == _IN_BYTES:
+            block = math.gcd(*(graphs.attribute(node, name, 1) for name in ("K", "block_size")))
+            node.input[0] = noise.in_bytes(first, block)
         noise.nodes.append(node)
         if kind in _BOUNDED and first in floats:
             noise.after(node, noise.absolute)
@@ -66,6 +71,14 @@ class _Noise:
 
     def in_steps(self, value: str, step: str) -> str:
         return self.op("Add", value, self.op("Mul", self.uniform(value, _STEPS), step))
+
+    def in_bytes(self, value: str, block: int) -> str:
+        """Add as much error as 8 bits do, with a scale for each block of the last axis."""
+        blocks = self.op("Reshape", value, self.op("Constant", value_ints=[-1, 1, block]))
+        errors = self.op(
+            "Mul", self.uniform(blocks, 0.5 / 127), self.op("GlobalMaxPool", self.op("Abs", blocks))
+        )
+        return self.op("Add", value, self.op("Reshape", errors, self.op("Shape", value)))
 
     def rounded_again(self, integers: str, zero_point: str) -> str:
         """Move as many integers by one step as `in_steps` would. Zeros stay, as a ReLU makes them exact."""

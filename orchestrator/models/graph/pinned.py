@@ -41,8 +41,37 @@ def structural_inputs(model: ModelProto, shapes: Mapping[str, tuple[int, ...]]) 
 
 
 def pin(model: ModelProto, values: Mapping[str, NDArray[Any]]) -> None:
-    """Give the graph the values for the compiler. No node reads them, so baselines run it as it was."""
+    """Give the graph the values for the compiler. No node reads them, so baselines run it as it was.
+
+    A branch that they rule out need not fit the inputs' shapes, which ONNX Runtime would refuse. So it
+    becomes a copy of the other.
+    """
+    for node in model.graph.node if values else ():
+        if node.op_type == "If" and (taken := _truth(model, node.input[0], values)) is not None:
+            dead, live = sorted(node.attribute, key=lambda each: (each.name == "then_branch") == taken)
+            dead.g.CopyFrom(live.g)
     model.graph.initializer.extend(numpy_helper.from_array(values[name], name + PINNED) for name in values)
+
+
+def _truth(model: ModelProto, name: str, values: Mapping[str, NDArray[Any]]) -> bool | None:
+    """A condition, if it follows from these values and small constants."""
+    from onnx.reference import ReferenceEvaluator  # slow to import
+
+    needed, cone = {name}, list[onnx.NodeProto]()
+    for node in reversed(model.graph.node):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            cone.insert(0, node)
+    if any(each.name in needed and each.name not in values for each in model.graph.input):
+        return None
+    stored = [each for each in model.graph.initializer if each.name in needed]
+    try:
+        evaluator = ReferenceEvaluator(
+            onnx.helper.make_graph(cone, "", [], [], stored), {"": graphs.opset(model)}
+        )
+        return bool(list(evaluator.run([name], dict(values)))[0])
+    except Exception:  # the reference lacks some operators
+        return None
 
 
 def _trace(graph: GraphProto, opset: int, data: set[str], structure: set[str]) -> None:

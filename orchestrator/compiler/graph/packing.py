@@ -29,7 +29,11 @@ def pack_weights(halves: Sequence[str], most_rows: float) -> Callable[[Graph], N
             weights = graph.constants[name]
             found = _quantized(weights, graph.codes.get(weights.ctypes.data))
             found = found or _halved(weights, halves if few else ())
-            return found and (found[0], graph.constant(found[1]))
+            if not found:
+                return None
+            words = graph.constant(found[1])
+            graph.shapes[words] = weights.shape  # for people, as a profile shows it
+            return found[0], words
 
         e = Editor(graph)
         for node in graph.nodes:

@@ -51,7 +51,7 @@ def pack_all(
     if spec.integer:
         weights = np.random.default_rng(0).integers(-64, 65, subject.weights).astype(np.float32)
     elif isinstance(spec.core, PackedMatMul):  # finite, whether a word is read as a float or as two halves
-        weights = weights.view(np.int32) & ~0x4000
+        weights = (weights.view(np.int32) & ~0x4000).view(np.float32)
     for choice in choices:
         rule, params = _rule(setup, subject, choice)
         assert rule.pack

@@ -41,7 +41,7 @@ def structural_inputs(model: ModelProto, shapes: Mapping[str, tuple[int, ...]]) 
 
 
 def pin(model: ModelProto, values: Mapping[str, NDArray[Any]]) -> None:
-    """Give the graph the values for the compiler. No node reads them, so baselines run it as it was.
+    """Give the graph the values for the compiler. No node reads them, so baselines still take inputs.
 
     A branch that they rule out need not fit the inputs' shapes, which ONNX Runtime would refuse. So it
     becomes a copy of the other.

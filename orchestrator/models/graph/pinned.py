@@ -69,7 +69,7 @@ def _truth(model: ModelProto, name: str, values: Mapping[str, NDArray[Any]]) -> 
         evaluator = ReferenceEvaluator(
             onnx.helper.make_graph(cone, "", [], [], stored), {"": graphs.opset(model)}
         )
-        return bool(list(evaluator.run([name], dict(values)))[0])
+        return bool(*evaluator.run([name], dict(values)))
     except Exception:  # the reference lacks some operators
         return None
 

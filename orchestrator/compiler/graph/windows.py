@@ -35,8 +35,11 @@ def conv_transpose(r: Rewriter) -> str:
 
 
 def pool(r: Rewriter) -> str:
-    mean = "padded_mean" if r.attrs.get("count_include_pad") else "mean"
-    return _slide(r, Pool("max" if r.op_type == "MaxPool" else mean, window_of(r, r.attrs["kernel_shape"])))
+    return _slide(r, Pool(pool_kind(r), window_of(r, r.attrs["kernel_shape"])))
+
+
+def pool_kind(r: Rewriter) -> str:
+    return "max" if r.op_type == "MaxPool" else "padded_mean" if r.attrs.get("count_include_pad") else "mean"
 
 
 def repeat_pixels(r: Rewriter) -> str:
@@ -64,9 +67,10 @@ def image_of(shape: Shape) -> Shape:
     return shape if len(shape) == 4 else (*shape[:2], 1, shape[2])
 
 
-def window_of(r: Rewriter, size: Shape) -> Window:
+def window_of(r: Rewriter, size: Shape, axes: tuple[int | None, int | None] | None = None) -> Window:
+    """`axes` are those of the node that become y and x. Along None, the window covers one element."""
     rank, mode = len(size), r.attrs.get("auto_pad", "NOTSET")
-    require(rank in (1, 2))
+    require(axes or rank in (1, 2))
     stride, dilation = r.attrs.get("strides", [1] * rank), r.attrs.get("dilations", [1] * rank)
     pads = list(r.attrs.get("pads", [0] * 2 * rank))
     if mode.startswith("SAME") or "output_shape" in r.attrs:
@@ -82,7 +86,8 @@ def window_of(r: Rewriter, size: Shape) -> Window:
     require(min(pads) >= 0)
 
     def pair(values: Shape | list[int], neutral: int) -> Pair:
-        return (values[0] if rank == 2 else neutral, values[-1])
+        y, x = (neutral if i is None else values[i] for i in axes or ((0, 1) if rank == 2 else (None, 0)))
+        return y, x
 
     return Window(
         pair(size, 1), pair(stride, 1), pair(dilation, 1), pair(pads[:rank], 0), pair(pads[rank:], 0)

@@ -1,4 +1,4 @@
-"""Cases for what only the CUDA backend has: fused attention, the layers around it, and Hopper's products."""
+"""Cases for fused attention, the layers around it, logic, volumes, and Hopper's products."""
 
 import numpy as np
 from onnx import TensorProto
@@ -131,6 +131,10 @@ def volumes(c):
     c.expect(c.op("Conv", x, c.weights(5, 8, 2, 2, 3), **options))
     c.expect(c.op("Conv", x, c.weights(4, 8, 1, 1, 1), strides=[2] * 3))
     c.expect(c.op("Conv", c.input(1, 2, 1, 4, 4), c.weights(3, 2, 2, 1, 1), pads=[1, 0, 0, 1, 0, 0]))
+    c.expect(c.op("Conv", x, c.weights(8, 1, 3, 2, 3), c.weights(8), group=8, auto_pad="SAME_LOWER"))
+    window = {"kernel_shape": [3, 2, 3], "strides": [2, 1, 2], "pads": [1, 0, 1, 0, 1, 1], "ceil_mode": 1}
+    c.expect(c.op("MaxPool", x, dilations=[2, 1, 1], **window))
+    c.expect(*(c.op("AveragePool", x, count_include_pad=n, **window) for n in (0, 1)))
 
 
 def half_products(c):
@@ -163,5 +167,5 @@ FAMILIES = {
     decoder: {"attention", "normalize", "elementwise"},
     shifted_windows: {"gather"},
     logic: {"elementwise"},
-    volumes: {"conv", "concat"},
+    volumes: {"conv", "concat", "depthwise", "pool"},
 }

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.compiler.cases import TARGETS, Cases, rules
+from tests.compiler.schedules import cuda_families
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)
 
@@ -166,6 +167,10 @@ FAMILIES = {
     products: {"matmul"},
     rows: {"softmax", "reduce", "normalize"},
     maps: {"elementwise", "concat", "gather"},
+    **{
+        family: cuda_families.FAMILIES[family]
+        for family in (cuda_families.attentions, cuda_families.logic, cuda_families.volumes)
+    },
 }
 
 

@@ -122,7 +122,7 @@ def test_tf32_rounds_both_sides_so_that_errors_do_not_add_up(tmp_path):
 @pytest.mark.parametrize("schedule", ["default", "stock"])
 def test_operators_without_a_rule_are_right(schedule, tmp_path):
     c = Cases()
-    x = c.op("Conv", c.input(1, 3, 5, 6, 7), c.weights(4, 3, 2, 2, 2), auto_pad="SAME_UPPER")
+    x = c.op("Conv", c.input(1, 3, 5, 6, 7), c.input(4, 3, 2, 2, 2), auto_pad="SAME_UPPER")
     c.expect(c.op("Softplus", c.op("Relu", x)), c.op("ArgMax", x, axis=1), c.op("CumSum", x, np.int64(2)))
     c.expect(c.op("Pad", c.op("Tanh", c.input(2, 9)), [0, 1, 0, 2], mode="reflect"))
     c.check(tmp_path, card(), schedule)

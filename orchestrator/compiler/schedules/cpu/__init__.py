@@ -1,10 +1,14 @@
 """The CPU backend. Images are channels-last, so that vectors run along channels."""
 
 import math
+from collections.abc import Callable, Iterator
 
-from orchestrator.compiler.graph.packing import pack_weights
+from orchestrator.compiler.graph import layouts, logic, packing, volumes
+from orchestrator.compiler.graph.attention import find_attention
+from orchestrator.compiler.graph.ir import Graph
 from orchestrator.compiler.schedules.backend import Backend, Rule
 from orchestrator.compiler.schedules.cpu import (
+    attention,
     conv,
     generic,
     lowering,
@@ -17,6 +21,12 @@ from orchestrator.compiler.schedules.cpu import (
 )
 from orchestrator.compiler.schedules.cpu.machine import Machine
 
+
+def _passes(machine: Machine | None) -> Iterator[Callable[[Graph], None]]:
+    yield from (logic.rewrite_logic, volumes.rewrite_volumes, find_attention)
+    yield from (packing.pack_weights(machine.halves if machine else (), math.inf), layouts.fuse_past_views)
+
+
 BACKEND = Backend(
     image_order=(0, 2, 3, 1),
     machine=Machine.of,
@@ -26,6 +36,7 @@ BACKEND = Backend(
         Rule("conv", conv.choose, conv.emit, conv.pack, conv.space),
         Rule("matmul", matmul.choose, matmul.emit, matmul.pack, matmul.space),
         Rule("packed", packed.choose, packed.emit, packed.pack, packed.space),
+        Rule("attention", attention.choose, attention.emit, space=attention.space),
         Rule("pool", window.choose_pool, window.emit, space=window.space_pool),
         Rule("reduce", rows.choose_reduce, rows.emit),
         Rule("softmax", rows.choose_softmax, rows.emit),
@@ -38,5 +49,5 @@ BACKEND = Backend(
     tir_pipeline=lowering.PIPELINE,
     finalize=lowering.finalize,
     integers=Machine.integers,
-    passes=lambda machine: [pack_weights(machine.halves if machine else (), math.inf)],
+    passes=_passes,
 )

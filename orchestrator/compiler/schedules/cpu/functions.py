@@ -79,14 +79,21 @@ def _quantize(_: Code, x: Expr, factor: Expr, zero: Expr, low: Expr, high: Expr)
     return tirx.Min(tirx.Max(rounded + zero, low), high)
 
 
+def _truth(condition: Expr, like: Expr, holds: float = 1.0) -> Expr:
+    return tirx.Select(condition, _like(like, holds), _like(like, 1 - holds))
+
+
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "abs": lambda _, x: _abs(x),
     "add": lambda _, a, b: a + b,
     "dequantize": lambda _, x, zero, scale: (x - zero) * scale,
     "div": lambda _, a, b: tirx.Div(a, b),
+    "equal": lambda _, a, b: _truth(tirx.EQ(a, b), a),
     "erf": _erf,
     "exp": exp,
     "if_negative": lambda _, x, then, otherwise: tirx.Select(x < _like(x, 0), then, otherwise),
+    "less": lambda _, a, b: _truth(a < b, a),
+    "less_equal": lambda _, a, b: _truth(a <= b, a),
     "log": lambda _, x: tirx.log(x),
     "max": lambda _, a, b: maximum(a, b),
     "min": lambda _, a, b: minimum(a, b),
@@ -97,4 +104,6 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "sqrt": lambda _, x: tirx.sqrt(x),
     "sub": lambda _, a, b: a - b,
     "tanh": _tanh,
+    "unequal": lambda _, a, b: _truth(tirx.EQ(a, b), a, 0.0),  # TVM's own != is false for NaN
+    "where": lambda _, flag, then, otherwise: tirx.Select(tirx.EQ(flag, _like(flag, 0)), otherwise, then),
 }

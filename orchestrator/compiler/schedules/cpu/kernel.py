@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from orchestrator.compiler.graph.specs import Spec
+from orchestrator.compiler.graph.specs import Spec, Term
 from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.compiler.schedules.cpu.code import Code, Expr, cast, flat_buffer, lanes_of, load, splat
 from orchestrator.compiler.schedules.cpu.functions import FUNCTIONS
@@ -38,19 +38,24 @@ class KernelCode(Code):
 
     def finish(self, value: Expr, at: Sequence[Expr], axis: int = -1) -> None:
         """Store the formula of a vector of the core's results, which runs from `at` along `axis`."""
-        lanes, values = lanes_of(value), [self.let(cast(value, "float32"))]
-        for term in self.spec.formula:
+        lanes, out = lanes_of(value), self.spec.out
+        pairs = zip(self.operands, self.spec.operands, strict=True)
+        given = [load(buffer, access.at(at), lanes, access.strides[axis]) for buffer, access in pairs]
+        result = self.evaluate(self.spec.formula, value, given)
+        self.store(self.out, out.at(at), cast(result, out.dtype), out.strides[axis])
+
+    def evaluate(self, formula: Sequence[Term], value: Expr, given: Sequence[Expr]) -> Expr:
+        """The formula of a vector, with the operands `given`."""
+        values = [self.let(cast(value, "float32"))]
+        for term in formula:
             if term.op == "number":
-                result = splat(term.number, lanes)
+                result = splat(term.number, lanes_of(value))
             elif term.op == "operand":
-                access = self.spec.operands[term.args[0]]
-                result = load(self.operands[term.args[0]], access.at(at), lanes, access.strides[axis])
-                result = cast(result, "float32")
+                result = cast(given[term.args[0]], "float32")
             else:
                 result = FUNCTIONS[term.op](self, *(values[i] for i in term.args))
             values.append(self.let(result))
-        out = self.spec.out
-        self.store(self.out, out.at(at), cast(values[-1], out.dtype), out.strides[axis])
+        return values[-1]
 
     def done(self) -> PrimFunc:
         weights = [] if self.weights is None else [self.weights]

@@ -7,6 +7,7 @@ Exits 1 if any gives wrong values, or if under 95% pass.
 """
 
 import argparse
+import copy
 import multiprocessing
 import os
 import re
@@ -22,6 +23,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx.backend.test.case import node
+from onnx.reference import ReferenceEvaluator
 
 from orch_worker.host.cache import Cache
 from orchestrator import models
@@ -29,6 +31,7 @@ from orchestrator.compiler import tvm_alone  # noqa: F401
 from orchestrator.compiler.build import build
 from orchestrator.compiler.target.targets import from_config
 from orchestrator.errors import OrchError
+from orchestrator.models.graph import graphs, noise
 from orchestrator.models.graph.validate import GraphError, declared_inputs
 from orchestrator.models.workload import write_arrays
 from orchestrator.values import Blob
@@ -59,6 +62,10 @@ def outcome(case: Any) -> tuple[str, str]:
         results = _run(case.model, inputs)
     except OrchError as error:
         return "refused", str(error)
+    if noise.random_operator(case.model):  # the test holds one draw, and orch makes a constant of another
+        noise.fix(fixed := copy.deepcopy(case.model), graphs.known_shapes(fixed))
+        feed = {each.name: value for each, value in zip(fixed.graph.input, inputs, strict=True)}
+        expected = list(ReferenceEvaluator(fixed).run(None, feed))
     for result, wanted in zip(results, expected, strict=True):
         # orch computes and returns halves as float32, so they may differ by their own rounding.
         slack = 4e-3 if wanted.dtype.name in ("float16", "bfloat16") else 0

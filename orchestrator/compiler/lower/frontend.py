@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx
 from onnx import helper
+from tvm import topi
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from orchestrator.compiler.graph import expansions
@@ -56,6 +57,11 @@ def check_form(op: Foreign, dtypes: Mapping[str, str]) -> None:
 def convert_node(builder: Any, op: Foreign, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """Emit one node into a Relax function under construction, and return its outputs by name."""
     proto, opset = op.proto, op.opset
+    if proto.op_type == "BitCast":
+        to = helper.tensor_dtype_to_np_dtype(attributes(proto)["to"]).name
+        x = inputs[proto.input[0]]
+        same_bits = topi.cast if "bool" in (to, str(x.ty.dtype)) else topi.reinterpret
+        return {proto.output[0]: builder.emit_te(same_bits, x, to)}
     # The public entry point takes only whole models, and makes a function of its own.
     importer = onnx_frontend.ONNXGraphImporter({}, "float32")
     importer.bb, importer.opset = builder, opset
@@ -73,7 +79,7 @@ def _converts(node: onnx.NodeProto) -> bool:
 
 @functools.cache
 def _known() -> set[str]:
-    return {"If", *onnx_frontend._get_convert_map()}
+    return {"BitCast", "If", *onnx_frontend._get_convert_map()}
 
 
 def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:

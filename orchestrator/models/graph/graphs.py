@@ -125,7 +125,10 @@ def opset(model: ModelProto) -> int:
 
 def converted(model: ModelProto, version: int) -> ModelProto:
     """The model at opset `version` or later; or as it is, if ONNX cannot convert it."""
-    if opset(model) < version:
+    # ONNX would upgrade a Scan of opset 8 by taking the batch off the model's inputs.
+    if opset(model) < version and not (
+        opset(model) < 9 and any(n.op_type == "Scan" for n in all_nodes(model.graph))
+    ):
         with contextlib.suppress(*_ONNX_ERRORS):
             return version_converter.convert_version(model, version)
     return model

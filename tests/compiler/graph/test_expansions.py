@@ -7,6 +7,7 @@ import pytest
 from benchmarks import onnx_nodes
 from orchestrator.errors import BuildError
 from tests.compiler.cases import Cases
+from tests.compiler.schedules.test_cuda import card
 
 MICROSOFT = {"domain": "com.microsoft"}
 
@@ -96,10 +97,33 @@ def einsums(c):
         c.expect(c.op("Einsum", *(c.input(*shape) for shape in shapes), equation=equation), note=equation)
 
 
+def patches(c):
+    window = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 0, 1]}
+    x = c.op("Round", c.input(2, 4, 6, 7))  # so that maxima tie
+    for order in (0, 1):
+        c.expect(*c.op("MaxPool", x, kernel_shape=[3, 2], storage_order=order, outputs=2, **window))
+    c.expect(c.op("Col2Im", c.input(2, 18, 18), [6, 7], [3, 2], **window))
+    given = x, c.random(6, 2, 3, 2), c.input(2, 24, 3, 6), c.random(6), c.input(2, 12, 3, 6)
+    c.expect(c.op("DeformConv", *given, group=2, offset_group=2, **window))
+    c.expect(c.op("GridSample", x, c.input(2, 3, 5, 2), padding_mode="border"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", [recurrent_layers, patches])
+def test_expansions_are_right_on_a_card(family, tmp_path):
+    family(c := Cases(opset=19))
+    c.check(tmp_path, card())
+
+
 @pytest.mark.parametrize("family", [recurrent_layers, loops, fused_operators, resizes, einsums])
 def test_expansions_agree_with_onnx_runtime(family, tmp_path):
     family(c := Cases(opset=19))
     assert {kernel.origin for kernel in c.check(tmp_path)} == {"ruled"}
+
+
+def test_operators_on_patches_agree_with_onnx_runtime(tmp_path):
+    patches(c := Cases(opset=19))
+    c.check(tmp_path)
 
 
 def test_a_sample_of_onnxs_node_tests():
@@ -133,6 +157,8 @@ def test_a_sample_of_onnxs_node_tests():
             "sce_mean_weight_ii",
             "slice_start_out_of_bounds",
         ),
+        *("bitcast_float32_to_int32", "dft_irfft", "quantizelinear_blocked_asymmetric", "melweightmatrix"),
+        *("det_nd", "scatternd_mean", "dequantizelinear_blocked", "ai_onnx_ml_binarizer"),
         *("stft_with_window", "tensorscatter_circular", "bitshift_left_int32_negative_shift"),
     )
     outcomes = {
@@ -159,6 +185,14 @@ def test_a_refusal_names_the_node_and_the_reason(steps, kind, reason, tmp_path):
     )
     with pytest.raises(BuildError, match=f'RNN node "RNN0:0" .* as {reason}'):
         c.run(tmp_path)
+
+
+def test_forms_that_would_give_other_values_are_refused_by_name():
+    found = map(onnx_nodes.outcome, onnx_nodes.cases("_scan_sum$|include_pad_is_1_ceil_mode_is_True$"))
+    assert sorted((status, why.split()[3]) for status, why in found) == [
+        ("refused", "AveragePool"),
+        ("refused", "Scan"),
+    ]
 
 
 def test_log_sum_exp_of_large_and_of_masked_values_is_finite(tmp_path):

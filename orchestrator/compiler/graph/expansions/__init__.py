@@ -8,6 +8,7 @@ from orchestrator.compiler.graph.expansions import (
     functions,
     fused,
     loops,
+    patches,
     qdq,
     recurrent,
     repairs,
@@ -15,8 +16,8 @@ from orchestrator.compiler.graph.expansions import (
 from orchestrator.compiler.graph.expansions.writer import Writer
 from orchestrator.compiler.graph.ir import Graph, NoRule
 
-_FORMS = {**formulas.FORMS, **fused.FORMS, **loops.FORMS, **qdq.FORMS, **recurrent.FORMS, **repairs.FORMS}
-_FORMS |= blocked.FORMS
+_MODULES = (blocked, formulas, fused, loops, patches, qdq, recurrent, repairs)
+_FORMS = {name: form for module in _MODULES for name, form in module.FORMS.items()}
 
 
 def covers(proto: onnx.NodeProto, opset: int) -> bool:

@@ -1,7 +1,10 @@
-"""Weights that are quantized in blocks, as ONNX Runtime's 4-bit exports have them."""
+"""Quantization in blocks, as the weights of 4-bit exports have it."""
+
+import re
 
 import numpy as np
 from onnx import TensorProto
+from onnx.helper import tensor_dtype_to_np_dtype
 
 from orchestrator.compiler.graph.expansions.writer import MICROSOFT, Forms, Writer
 from orchestrator.compiler.graph.ir import Array, require
@@ -65,4 +68,26 @@ def _gather(w: Writer, table: str, indices: str, scales: str, zeros: str = "") -
     return w.give(w.op("Reshape", w.op("Mul", w.op("Sub", steps, shift), factor), [*outer, width]))
 
 
-FORMS: Forms = {(MICROSOFT, "GatherBlockQuantized"): _gather, (MICROSOFT, "MatMulNBits"): _matmul}
+def _by_blocks(w: Writer, x: str, scale: str, zero: str = "") -> None:
+    """QuantizeLinear or DequantizeLinear of a computed tensor, with a scale for each element."""
+    require(block := w.attributes.get("block_size"))
+    stated = tensor_dtype_to_np_dtype(w.attributes.get("output_dtype") or TensorProto.UINT8).name
+    kind = w.graph.dtypes[zero] if zero else stated
+    axis, real = w.attributes.get("axis", 1), w.proto.op_type == "DequantizeLinear"
+    require(re.fullmatch("u?int(8|16)", w.graph.dtypes[x] if real else kind), "its type is an unusual one")
+    require(not (real and w.attributes.get("output_dtype", 1) > 1), "its type is an unusual one")
+    blocks = np.arange(w.shape(x)[axis]) // block
+    shift = w.op("Gather", w.op("CastLike", zero, scale), blocks, axis=axis) if zero else 0.0
+    step = w.op("Gather", scale, blocks, axis=axis)
+    if real:
+        return w.give(w.op("Mul", w.op("Sub", w.op("CastLike", x, scale), shift), step))
+    steps = w.op("Add", w.op("Round", w.op("Div", x, step)), shift)
+    return w.give(w.op("QuantizeLinear", steps, 1.0, np.zeros((), kind)))
+
+
+FORMS: Forms = {
+    ("", "DequantizeLinear"): _by_blocks,
+    ("", "QuantizeLinear"): _by_blocks,
+    (MICROSOFT, "GatherBlockQuantized"): _gather,
+    (MICROSOFT, "MatMulNBits"): _matmul,
+}

@@ -1,5 +1,7 @@
 """Standard operators that TVM lacks, or leaves as plain loops."""
 
+import functools
+import itertools
 import math
 import string
 
@@ -132,13 +134,13 @@ def _tensor_scatter(w: Writer, cache: str, update: str, starts: str = "") -> Non
 def _spectrum(w: Writer, x: str, parts: int, length: int, points: int) -> str:
     """The Fourier transform of the rows (..., length * parts), which hold `parts` numbers for each value."""
     inverse, half = w.attributes.get("inverse"), w.attributes.get("onesided", w.proto.op_type == "STFT")
-    require(not (inverse and half), "it is the inverse of a real transform")
-    times, bins = np.ogrid[:length, : points // 2 + 1 if half else points]
+    times, bins = np.ogrid[:length, : points // 2 + 1 if half and not inverse else points]
     waves = np.exp((2j if inverse else -2j) * np.pi * (times * bins % points) / points) * (times < points)
+    if real := inverse and half:  # all but the ends stand for their mirror images too
+        waves *= np.where(2 * times % points, 2, 1) * (2 * times <= points)
     waves = np.stack([waves, waves * 1j][:parts], 1) / (points if inverse else 1)
-    return w.op(
-        "MatMul", x, np.stack([waves.real, waves.imag], -1).reshape(length * parts, -1).astype(w.dtype)
-    )
+    matrix = waves.real if real else np.stack([waves.real, waves.imag], -1)
+    return w.op("MatMul", x, matrix.reshape(length * parts, -1).astype(w.dtype))
 
 
 def _dft(w: Writer, x: str, length: str = "", given_axis: str = "") -> None:
@@ -147,10 +149,12 @@ def _dft(w: Writer, x: str, length: str = "", given_axis: str = "") -> None:
     others = [each for each in range(len(shape) - 1) if each != axis]
     order, outer = [*others, axis, len(shape) - 1], [shape[each] for each in others]
     rows = w.op("Reshape", w.op("Transpose", x, perm=order), [*outer, -1])
-    result = _spectrum(
-        w, rows, shape[-1], shape[axis], int(w.known(length, "length")) if length else shape[axis]
+    real = bool(w.attributes.get("inverse") and w.attributes.get("onesided"))
+    points = int(w.known(length, "length")) if length else 2 * shape[axis] - 2 if real else shape[axis]
+    result = _spectrum(w, rows, shape[-1], shape[axis], points)
+    w.give(
+        w.op("Transpose", w.op("Reshape", result, [*outer, -1, 2 - real]), perm=np.argsort(order).tolist())
     )
-    w.give(w.op("Transpose", w.op("Reshape", result, [*outer, -1, 2]), perm=np.argsort(order).tolist()))
 
 
 def _stft(w: Writer, x: str, step: str, window: str = "", length: str = "") -> None:
@@ -162,8 +166,32 @@ def _stft(w: Writer, x: str, step: str, window: str = "", length: str = "") -> N
     w.give(w.op("Reshape", result, [0, 0, -1, 2]))
 
 
+def _determinant(w: Writer, x: str) -> None:
+    """As a sum over all permutations."""
+    *outer, _, size = w.shape(x)
+    require(size <= 4, "its matrices are larger than 4x4")
+    orders = np.array(list(itertools.permutations(range(size))))
+    flat, signs = w.op("Reshape", x, [*outer, -1]), np.linalg.det(np.eye(size)[orders]).astype(w.dtype)
+    factors = (w.op("Gather", flat, row * size + orders[:, row], axis=-1) for row in range(size))
+    w.give(w.op("MatMul", functools.reduce(lambda a, b: w.op("Mul", a, b), factors), signs))
+
+
+def _binarize(w: Writer, x: str) -> None:
+    above = w.op("Greater", w.op("CastLike", x, 0.0), w.attributes.get("threshold", 0.0))
+    w.give(w.op("CastLike", above, x))
+
+
+def _features(w: Writer, x: str, chosen: str) -> None:
+    rows = x if len(w.shape(x)) > 1 else w.op("Unsqueeze", x, [0])
+    w.give(w.op("Gather", rows, w.op("Reshape", chosen, [-1]), axis=-1))
+
+
 FORMS: Forms = {
+    ("ai.onnx.ml", "ArrayFeatureExtractor"): _features,
+    ("ai.onnx.ml", "Binarizer"): _binarize,
+    ("", "MelWeightMatrix"): lambda w, *sizes: require(False, "its sizes depend on the data"),  # else folded
     ("", "CumProd"): _cumulative_product,
+    ("", "Det"): _determinant,
     ("", "DFT"): _dft,
     ("", "Expm1"): _expm1,
     ("", "Log1p"): _log1p,

@@ -7,6 +7,8 @@ from onnx import TensorProto, helper
 
 from orchestrator.compiler.graph.expansions.writer import Forms, Writer
 from orchestrator.compiler.graph.ir import require
+from orchestrator.errors import BuildError
+from orchestrator.text import quoted
 
 _REPAIRED = "repaired"  # as the doc string of a node that stands for one of its own operator
 
@@ -75,9 +77,38 @@ def _extreme(kind: str, w: Writer, x: str, axes: str = "") -> None:
         numbers = w.op("Cast", x, to=TensorProto.UINT8)
         listed = w.attributes.pop("axes", axes)
         return w.give(w.op("CastLike", w.op(kind, numbers, listed, **w.attributes), x))
-    require(0 in w.shape(x) and "float" in w.graph.dtypes[x])
+    if not (0 in w.shape(x) and "float" in w.graph.dtypes[x]):
+        return _reduce(w, x, axes)
     nothing = w.op("ReduceSum", x, w.attributes.pop("axes", axes), **w.attributes)
     return w.give(w.op("Add", nothing, -np.inf if kind == "ReduceMax" else np.inf))
+
+
+def _reduce(w: Writer, x: str, axes: str = "") -> None:
+    """With a list of axes that is empty."""
+    require(axes and 0 in w.shape(axes))
+    w.give(w.op(w.proto.op_type, x, **w.attributes))
+
+
+def _average(w: Writer, x: str) -> None:
+    """Refuse the one form on which ONNX's tests and ONNX Runtime disagree, and which PyTorch lacks."""
+    given = w.attributes
+    require(
+        given.get("ceil_mode") and given.get("count_include_pad") and max(given.get("dilations", [1])) > 1
+    )
+    raise BuildError(
+        f"cannot compile the AveragePool node {quoted(w.proto.name or w.out)}: with dilations and ceil_mode, "
+        "runtimes disagree on what count_include_pad counts; export it without one of the three"
+    )
+
+
+def _scatter(w: Writer, x: str, indices: str, updates: str) -> None:
+    """By the mean, which counts the value that was there."""
+    require(w.attributes.pop("reduction", "") == "mean" and "float" in w.graph.dtypes[x])
+    ones = (w.op("Expand", 1.0, w.shape(each)) for each in (x, updates))
+    total, count = (
+        w.op(w.proto.op_type, a, indices, b, reduction="add", **w.attributes) for a, b in ((x, updates), ones)
+    )
+    w.give(w.op("Div", total, count))
 
 
 def _is_inf(w: Writer, x: str) -> None:
@@ -116,6 +147,7 @@ def _suppression(w: Writer, boxes: str, scores: str, count: str = "", overlap: s
 
 FORMS: Forms = {
     ("", "NonMaxSuppression"): _suppression,
+    ("", "AveragePool"): _average,
     ("", "BitShift"): _bit_shift,
     ("", "EyeLike"): _eye,
     ("", "GatherND"): _gather_nd,
@@ -124,5 +156,8 @@ FORMS: Forms = {
     ("", "OneHot"): _one_hot,
     ("", "Pad"): _pad,
     ("", "Pow"): _pow,
+    ("", "ReduceSum"): _reduce,
+    ("", "ScatterElements"): _scatter,
+    ("", "ScatterND"): _scatter,
     **{("", kind): functools.partial(_extreme, kind) for kind in ("ReduceMax", "ReduceMin")},
 }

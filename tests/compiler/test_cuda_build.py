@@ -132,7 +132,7 @@ def test_under_stock_a_reduction_that_only_tvms_last_resort_takes_is_unscheduled
 @needs_nvrtc
 def test_a_kernel_that_tvms_rule_for_reductions_spoils_gets_its_last_resort(tmp_path):
     c = Cases()
-    c.expect(c.op("Conv", c.input(1, 3, 5, 6, 7), c.weights(6, 1, 2, 2, 2), group=3))
+    c.expect(c.op("Conv", c.input(1, 3, 5, 6, 7), c.input(6, 1, 2, 2, 2), group=3))
     kernels = build(c.save(tmp_path / "model.onnx"), known("h100"), "default", tmp_path / "model.so")
     assert "unscheduled" in {kernel.origin for kernel in kernels}
 

@@ -2,13 +2,14 @@
 
 from orchestrator.compiler.graph.ir import Graph, require
 from orchestrator.compiler.graph.rewriter import Rewriter
-from orchestrator.compiler.graph.rewrites import Rules, rewrite
+from orchestrator.compiler.graph.rewrites import REWRITES, Rules, rewrite
 
 _EXACT = {"float32", "bool"}  # formulas compute in float32, which does not hold every integer
 
 
 def rewrite_logic(graph: Graph) -> None:
     rewrite(graph, _LOGIC, _EXACT | {"int32", "int64"})
+    rewrite(graph, {"Gather": REWRITES["Gather"]}, {"uint8"})
 
 
 def _apply(r: Rewriter, function: str, *args: str | float) -> str:

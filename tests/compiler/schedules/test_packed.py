@@ -11,6 +11,7 @@ from tests.compiler.cases import TARGETS, Cases, rules
 from tests.compiler.schedules import test_cuda as cuda
 from tests.compiler.schedules.emulator import emulate
 from tests.compiler.schedules.test_spaces import draw_candidates
+from tests.compiler.test_cuda_build import needs_nvrtc
 
 MICROSOFT = {"domain": "com.microsoft"}
 
@@ -98,6 +99,15 @@ def test_a_library_holds_four_bit_weights_in_under_a_byte(target, tmp_path):
     c.expect(n_bits(c, c.input(1, 1024), 1024, 1024))
     build(c.save(tmp_path / "m.onnx"), from_config(target), "default", tmp_path / "m.so")
     assert (tmp_path / "m.so").stat().st_size < 1024 * 1024
+
+
+@needs_nvrtc
+def test_every_form_compiles_for_a_card(tmp_path):
+    other_forms(c := Cases(opset=21))
+    kernels = build(
+        c.save(tmp_path / "m.onnx"), from_config("cuda -arch=sm_90"), "default", tmp_path / "m.so"
+    )
+    assert {each.origin for each in kernels} == {"ruled"}
 
 
 @pytest.mark.parametrize("target", TARGETS[:2])

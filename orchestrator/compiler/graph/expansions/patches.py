@@ -24,7 +24,7 @@ def _places(w: Writer, sizes: Sequence[int], kernel: Sequence[int]) -> tuple[Arr
 def _pixels(places: Array, sizes: Sequence[int]) -> tuple[Array, Array]:
     """The number of the pixel at each place, and whether the place is inside the image at all."""
     inside = ((places >= 0) & (places < np.reshape(sizes, (-1, 1, 1)))).all(0)
-    return np.asarray(np.ravel_multi_index(tuple(places), sizes, "clip")), inside
+    return np.asarray(np.ravel_multi_index(tuple(places), sizes, "clip")), np.asarray(inside)
 
 
 def _columns_to_image(w: Writer, x: str, image: str, block: str) -> None:

@@ -111,7 +111,7 @@ class Request:
         "precision",
         "words",
         "A,B",
-        "Of fp32, int8, and on a GPU fp16 and tf32. [default: fp32, or int8 for a quantized model]",
+        "Of fp32, int8, and on a GPU fp16, bf16 and tf32. [default: fp32, or int8 for a quantized model]",
     )
     calibration: str | None = _option(
         None,

@@ -21,7 +21,8 @@ Stop = Literal["precise", "budget", "decided"]
 
 PINNED = ".orch.pinned"  # after an input's name, names the initializer with the value that it is compiled for
 INTEGER = "int8_"  # begins the name of each kernel that multiplies quantized values
-PRECISIONS = ("fp32", "fp16", "tf32", "int8")
+PRECISIONS = ("fp32", "fp16", "bf16", "tf32", "int8")
+HALVES = ("fp16", "bf16")
 SCHEDULES = ("auto", "default", "stock")
 NO_DEVICE_CODES = frozenset({"unreachable", "queue_timeout", "controller", "upload", "worker", "worker_disk"})
 _FLEET_CODES = frozenset(  # mending the worker or the fleet file cures these

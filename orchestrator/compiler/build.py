@@ -3,6 +3,7 @@
 import contextlib
 import io
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,13 @@ from orchestrator.compiler.lower.weights import Weights
 from orchestrator.compiler.records import UNTUNED, Tuning
 from orchestrator.compiler.schedules import BACKENDS
 from orchestrator.compiler.schedules.backend import Backend
+from orchestrator.compiler.schedules.cuda import bfloat
 from orchestrator.compiler.schedules.cuda import stock as cuda_stock
+from orchestrator.compiler.schedules.cuda.machine import Machine
 from orchestrator.compiler.target import targets
 from orchestrator.compiler.target.resolve import require_toolchain, resolve
 from orchestrator.errors import BuildError
-from orchestrator.values import PRECISIONS, SCHEDULES, Kernel, Target
+from orchestrator.values import HALVES, PRECISIONS, SCHEDULES, Kernel, Target
 
 _PASSES = (
     rewrite,
@@ -53,7 +56,7 @@ def build(
     It holds its weights, except those that our rules hand to `weights`.
     `graph` is ONNX of opset 13 or later, with static input shapes. The library's `main`
     takes the graph's inputs in order, and returns its output, or a tuple if there are several.
-    They keep their types under fp16, which only CUDA targets have. A quantized graph runs as integers.
+    They keep their types under fp16 and bf16, which need a CUDA target. A quantized graph runs as integers.
     Whatever in `tuning` does not fit the model is ignored.
     Raises BuildError, or OSError when the disk is full.
     """
@@ -61,8 +64,9 @@ def build(
         raise BuildError(f'unknown schedule "{schedule}"; use one of {", ".join(SCHEDULES)}')
     if precision not in PRECISIONS:
         raise BuildError(f'unknown precision "{precision}"; use one of {", ".join(PRECISIONS)}')
-    if precision == "fp16" and not targets.is_cuda(target):
-        raise BuildError(f"fp16 needs a CUDA target, not {targets.describe(target)}; use --precision fp32")
+    if precision in HALVES and not targets.is_cuda(target):
+        cause = f"{precision} needs a CUDA target, not {targets.describe(target)}"
+        raise BuildError(f"{cause}; use --precision fp32")
     # TVM's converter prints when it fails, and warns of every input that it renames.
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         resolved = resolve(target)
@@ -72,6 +76,8 @@ def build(
             resolved.kind.name == "cuda" and bool(cuda_stock.libraries(resolved))
         ) or schedule == "stock"
         as_stock |= resolved.kind.name not in BACKENDS  # OpenCL and Vulkan get TVM's generic GPU rules
+        if precision == "bf16" and (as_stock or tuning.log or Machine.of(resolved).capability < 80):
+            raise BuildError("bf16 needs orch's own schedules, and sm_80 or later; use --precision fp16")
         with explained("TVM cannot compile the model"):
             if found := tuning.log and metaschedule.lower(
                 read_whole(graph), resolved, precision, tuning.log, tuning.choices
@@ -81,7 +87,7 @@ def build(
                 frontend.check_operators(model := read_whole(graph), expanding=False)
                 module, kernels = stock.lower(model, resolved, precision)
             else:
-                backend = backend_of(resolved)
+                backend = backend_of(resolved, precision)
                 machine = backend.machine(resolved, precision)
                 steps = planned((read if weights else read_whole)(graph), backend, machine)
                 module, kernels = assemble(*steps, backend, resolved, precision, tuning.choices, weights)
@@ -107,11 +113,15 @@ def read_whole(path: Path) -> onnx.ModelProto:
     return model
 
 
-def backend_of(target: Any) -> Backend:
+def backend_of(target: Any, precision: str = "fp32") -> Backend:
     backend = BACKENDS.get(target.kind.name)
     if backend is None:
         raise BuildError(f"there are no schedule rules for {target.kind.name} targets; use --schedule stock")
-    return backend
+    return (
+        replace(backend, rules=tuple(map(bfloat.converted, backend.rules)))
+        if precision == "bf16"
+        else backend
+    )
 
 
 def planned(model: onnx.ModelProto, backend: Backend, machine: Any = None) -> tuple[Graph, Plan]:

@@ -28,7 +28,7 @@ def artifact_key(graph: Blob, precision: str, target: Target, schedule: str, tun
 
 def kernel_key(spec: Spec, precision: str) -> str:
     """What a kernel computes. Stored records name kernels by this, so it must never change."""
-    return fingerprint(_described(spec), precision)[:24]
+    return fingerprint(_described(spec), precision.replace("bf16", "fp16"))[:24]  # they run alike
 
 
 def source_hash(root: Path) -> str:

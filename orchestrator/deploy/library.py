@@ -105,7 +105,7 @@ def _facts(content: packed.Content) -> Facts:
     signature = _signature(program)
     precision = "int8" if content.find(_INTEGER_SYMBOL) >= 0 else "fp32"
     if gpu and _is_half(weights, signature):
-        precision = "fp16"
+        precision = "bf16" if content.find(b"orch_bfloat16") >= 0 else "fp16"
     return Facts(_target(triple, gpu), precision, signature, weights)
 
 

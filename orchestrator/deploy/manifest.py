@@ -69,7 +69,7 @@ class Manifest(_Part):
     version: Literal[1]
     model: ModelPart
     batch: Annotated[int, Field(ge=1, lt=2**31)]
-    precision: Literal["fp32", "fp16", "tf32", "int8"]
+    precision: Literal["fp32", "fp16", "bf16", "tf32", "int8"]
     schedule: Text
     target: dict[str, Any]
     device: Text

@@ -16,7 +16,7 @@ from orchestrator.models.inputs.samples import Sample
 from orchestrator.models.source import Source
 from orchestrator.request import Request
 from orchestrator.text import quoted
-from orchestrator.values import Batches, RunWarning, fingerprint
+from orchestrator.values import HALVES, Batches, RunWarning, fingerprint
 
 _MAX_CALIBRATION, _MAX_DATASET = 256, 1000
 _SEEDED, _SEEDED_HELD_OUT = range(1, 9), range(9, 25)
@@ -137,8 +137,9 @@ def _with_source(prepared: Prepared, source: Source, cache: Cache) -> Prepared:
 
 def _about_file(source: Source, precision: str) -> tuple[RunWarning, ...]:
     """A warning, if a float precision is not the file's own."""
-    if source.widened and precision != "fp16":
-        message = f"this {source.widened} model was widened to float32; on a GPU, add --precision fp16"
+    if source.widened and precision not in HALVES:
+        own = "bf16" if source.widened == "bfloat16" else "fp16"
+        message = f"this {source.widened} model was widened to float32; on a GPU, add --precision {own}"
         return (RunWarning("computed_in_float", message),)
     dequantized = any(each.code == "computed_in_float" for each in source.warnings)
     return (_MISLABELLED,) if source.quantized and not dequantized else ()

@@ -27,7 +27,7 @@ from orchestrator.home import Place, home
 from orchestrator.measure.compatibility import (
     card_for,
     require_one_kind,
-    runs_int8,
+    runs_in,
     target_of,
     usable_runtimes,
 )
@@ -160,7 +160,7 @@ class Session(contextlib.ExitStack):
         """Whether every runtime that the request names can run its int8 workloads on every device."""
         baselines = set(request.runtimes) - {ALL, "tvm"}
         return all(each.workload.precision != "int8" for each in workloads) or all(
-            runs_int8(runtime, bool(self.card_of(name))) for runtime in baselines for name in self.names
+            runs_in("int8", runtime, bool(self.card_of(name))) for runtime in baselines for name in self.names
         )
 
     def matrix(self, request: Request, workloads: Sequence[Prepared], devices: Sequence[str]) -> list[Cell]:
@@ -175,7 +175,7 @@ class Session(contextlib.ExitStack):
         return [
             cell
             for cell in cells
-            if cell.workload.precision != "int8" or runs_int8(cell.runtime, bool(cards[fleet_name(cell)]))
+            if runs_in(cell.workload.precision, cell.runtime, bool(cards[fleet_name(cell)]))
         ]
 
     def card_of(self, name: str) -> Mapping[str, Any] | None:

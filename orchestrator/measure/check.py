@@ -13,8 +13,8 @@ from orchestrator.text import listed
 from orchestrator.values import Check
 
 # An element may be off by this share of its own size plus its tensor's root mean square.
-# In fp16, PyTorch and ONNX Runtime are themselves off by 0.02 on resnet50.
-TOLERANCE = {"fp32": 1e-3, "fp16": 4e-2, "tf32": 2e-2, "int8": 1e-3}
+# In fp16, PyTorch and ONNX Runtime are themselves off by 0.02 on resnet50. bf16 has three bits fewer.
+TOLERANCE = {"fp32": 1e-3, "fp16": 4e-2, "bf16": 0.25, "tf32": 2e-2, "int8": 1e-3}
 # Errors must also be small beside the tensor's variation, or a constant would pass for 1000 ± 0.1.
 _MAX_NOISE_TO_SIGNAL = 0.2
 _DROWNED = 0.5  # a mean error of this share of the variation could hide nearly any fault

@@ -73,7 +73,7 @@ def require_fit(
         why = "a stock RPC server runs no baselines; use an orch worker" if stock else fix
         raise FaultError("no_runtime", f"{worker.id} has no {runtime}: {why}")
     require_precision(worker.id, worker.hardware, runtime, precision)
-    if precision in ("tf32", "int8") and runtime != "tvm" and not worker.revision:
+    if precision in ("bf16", "tf32", "int8") and runtime != "tvm" and not worker.revision:
         raise FaultError("version", f"{worker.id} is too old for {precision}; run: orch workers up")
     if RUNTIMES[runtime].cpu_only and "gpu" in worker.hardware:
         raise FaultError(
@@ -87,20 +87,22 @@ def require_fit(
 
 def require_precision(who: str, hardware: Mapping[str, Any], runtime: str, precision: str) -> None:
     card = hardware.get("gpu")
-    if precision in ("fp16", "tf32") and not card:
+    if precision in ("fp16", "bf16", "tf32") and not card:
         raise FaultError("wrong_target", f"{precision} needs a GPU, and {who} has none; use --precision fp32")
     capability = hardware.get("compute_capability")
-    if precision == "tf32" and capability and _numbers(capability) < _FIRST_WITH_TF32:
-        message = f"tf32 needs an Ampere card or later, not a {card}; use --precision fp32"
+    if precision in ("bf16", "tf32") and capability and _numbers(capability) < _FIRST_WITH_TF32:
+        message = f"{precision} needs an Ampere card or later, not a {card}; use --precision fp32"
         raise FaultError("wrong_target", message)
-    if precision == "int8" and not runs_int8(runtime, bool(card)):
+    if not runs_in(precision, runtime, bool(card)):
         where, fix = "GPU" if card else "CPU", "drop it from --runtimes, or use --precision fp32"
-        message = f"orch cannot run {runtime} in int8 on a {where}; {fix}"
+        message = f"orch cannot run {runtime} in {precision} on a {where}; {fix}"
         raise FaultError("unsupported", message)
 
 
-def runs_int8(runtime: str, on_card: bool) -> bool:
-    return ("gpu" if on_card else "cpu") in RUNTIMES[runtime].int8_on
+def runs_in(precision: str, runtime: str, on_card: bool) -> bool:
+    if precision == "bf16":  # ONNX Runtime has no converter for it
+        return runtime.startswith(("tvm", "torch"))
+    return precision != "int8" or ("gpu" if on_card else "cpu") in RUNTIMES[runtime].int8_on
 
 
 def may_overflow(worker: WorkerInfo) -> bool:

@@ -56,6 +56,8 @@ def tune_models(
 
 def tunable(workloads: list[Prepared]) -> list[Prepared]:
     for each in workloads:
+        if each.workload.precision == "bf16":
+            raise InputError("bf16 uses the tuning records of fp16; tune with --precision fp16")
         if each.prebuilt:
             raise InputError(
                 f"{each.workload.model.name} is already compiled; give the model that it came from"

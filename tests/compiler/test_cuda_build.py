@@ -227,3 +227,23 @@ def test_scratch_memory_that_could_move_stays_out_of_a_graph(widths, graph, tmp_
         c.expect(c.op("MatMul", c.op("CumSum", x, np.int64(3)), c.weights(width, 4)))
     build(c.save(tmp_path / "model.onnx"), known("p4"), "default", tmp_path / "model.so")
     assert (b"cuda_graph.run_or_capture" in (tmp_path / "model.so").read_bytes()) == graph
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(
+    ("arch", "precision"), [("compute_80", "tf32"), ("compute_80", "bf16"), ("sm_90", "bf16")]
+)
+def test_ampere_and_later_multiply_in_tf32_and_bf16(arch, precision, tmp_path):
+    cuda_families.decoder(c := Cases(opset=20))
+    target, out = from_config(f"cuda -arch={arch}"), tmp_path / "model.so"
+    build(c.save(tmp_path / "model.onnx"), target, "default", out, precision)
+    content = out.read_bytes()
+    assert (b"orch_bfloat16" in content) == (precision == "bf16")
+    assert arch == "sm_90" or (f".{precision}.{precision}.".encode() in content and b".f16" not in content)
+
+
+@pytest.mark.parametrize(("card", "schedule"), [("t4", "default"), ("a100", "stock")])
+def test_bf16_is_refused_where_it_would_not_be_what_runs(card, schedule, tmp_path):
+    cuda_families.decoder(c := Cases(opset=20))
+    with pytest.raises(BuildError, match=r"bf16 needs .*; use --precision fp16"):
+        build(c.save(tmp_path / "model.onnx"), known(card), schedule, tmp_path / "model.so", "bf16")

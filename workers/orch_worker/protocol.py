@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 VERSION = 1
-# Of additions to this version: paired rounds, weights apart, `threads`, `program`, `evaluate`, tf32 and int8.
+# Of additions to this version: paired rounds, weights apart, `threads`, `program`, `evaluate`, and all
+# precisions but fp32 and fp16.
 REVISION = 1
 FUNCTION = "orch.call"
 # What TVM's libraries call back into Python for, and a runtime alone therefore cannot run.

@@ -17,7 +17,7 @@ from tests.compiler.schedules import cuda_families
 from tests.compiler.schedules import test_cpu as cpu
 from tests.compiler.schedules.emulator import emulate
 
-TOLERANCES = {"fp32": 5e-5, "fp16": 4e-3, "tf32": 2e-3}
+TOLERANCES = {"fp32": 5e-5, "fp16": 4e-3, "bf16": 3.2e-2, "tf32": 2e-3}
 ON_HOPPER = {"warpgroup": {"conv", "matmul"}, "warpgroup_attention": {"attention"}}  # what each stands in for
 needs_gcc = pytest.mark.skipif(
     platform.system() != "Linux" or not shutil.which("g++"), reason="the emulator needs g++ on Linux"
@@ -60,7 +60,9 @@ del FAMILIES[cpu.winograd_convolutions]
 FOR_WARPGROUPS = [
     (cuda_families.half_products, "fp16", "warpgroup"),
     (cuda_families.half_products, "tf32", "warpgroup"),
+    (cuda_families.half_products, "bf16", "warpgroup"),
     (cuda_families.half_attentions, "fp16", "warpgroup_attention"),
+    (cuda_families.half_attentions, "bf16", "warpgroup_attention"),
 ]
 every_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 
@@ -110,11 +112,27 @@ def test_hopper_uses_its_warpgroups(family, precision, rule, tmp_path):
 
 
 @pytest.mark.gpu
-def test_tf32_rounds_both_sides_so_that_errors_do_not_add_up(tmp_path):
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_amperes_kernels_are_right_as_ptx(precision, tmp_path):
+    layers(c := Cases(opset=20))
+    c.check(tmp_path, "cuda -arch=compute_80", "default", precision, TOLERANCES[precision])
+
+
+@pytest.mark.gpu
+def test_bf16_holds_what_fp16_cannot(tmp_path):
+    c = Cases()
+    y = c.op("MatMul", c.input(64, 64), c.random(64, 64) * np.float32(1e6))
+    c.expect(c.op("MatMul", c.op("Relu", y), c.random(64, 64) * np.float32(1e-9)))
+    c.check(tmp_path, card(), precision="bf16", tolerance=TOLERANCES["bf16"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", [None, "cuda -arch=compute_80"])
+def test_tf32_rounds_both_sides_so_that_errors_do_not_add_up(target, tmp_path):
     c = Cases()
     x, weights = np.abs(c.random(64, 1024)), np.abs(c.random(1024, 64))
     c.expect(c.op("MatMul", c.given(x), weights))
-    (result,) = c.run(tmp_path, card(), precision="tf32")[1]
+    (result,) = c.run(tmp_path, target or card(), precision="tf32")[1]
     assert np.mean(result / (x.astype(float) @ weights)) == pytest.approx(1, abs=1e-4)
 
 

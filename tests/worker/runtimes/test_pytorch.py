@@ -55,7 +55,7 @@ def operators(made, folder):
     from orch_worker.runtimes.pytorch import graph, patterns, program
 
     onnx.save(made, folder / "model.onnx")
-    inputs, place = [torch.from_numpy(array) for array in feed(made)], program.Placement("cpu", half=False)
+    inputs, place = [torch.from_numpy(array) for array in feed(made)], program.Placement("cpu")
     nodes = patterns.fused(program.folded(graph.read(folder / "model.onnx"), inputs, place)).nodes
     return Counter(node.op for node in nodes)
 

@@ -1,5 +1,5 @@
 // What every kernel uses. It includes no header, so NVRTC alone compiles it.
-// Outside integers.cuh, arithmetic is always in float. `half` and the integers are only ways to store it.
+// Outside words.cuh, arithmetic is always in float. `half` and the integers are only ways to store it.
 
 #define UNROLL _Pragma("unroll")
 #define INLINE __device__ __forceinline__
@@ -17,6 +17,12 @@ extern __shared__ __align__(128) char shared[];
 #define AWAIT_INPUTS
 #endif
 
+#if BFLOAT
+#define HALF "bf16"
+__device__ int orch_bfloat16;  // tells a library's precision to whoever has only the library
+#else
+#define HALF "f16"
+#endif
 struct half {
   unsigned short bits;
 };
@@ -44,11 +50,12 @@ INLINE void narrow(Integer& to, float x) {
 }
 #ifdef __CUDA_ARCH__
 INLINE float widen(half x) {
+  if constexpr (BFLOAT) return __uint_as_float(unsigned(x.bits) << 16);
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
   return wide;
 }
-INLINE void narrow(half& to, float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to.bits) : "f"(x)); }
+INLINE void narrow(half& to, float x) { asm("cvt.rn." HALF ".f32 %0, %1;" : "=h"(to.bits) : "f"(x)); }
 #else  // the tests also run kernels on a CPU
 INLINE float widen(half x) { return __builtin_bit_cast(_Float16, x); }
 INLINE void narrow(half& to, float x) { to = __builtin_bit_cast(half, _Float16(x)); }
@@ -57,7 +64,7 @@ INLINE void narrow(half& to, float x) { to = __builtin_bit_cast(half, _Float16(x
 INLINE unsigned two_halves(float low, float high) {
 #if __CUDA_ARCH__ >= 800
   unsigned both;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+  asm("cvt.rn." HALF "x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
   return both;
 #else
   half a, b;

@@ -24,7 +24,7 @@ def problem(spec: Spec, half: bool) -> Problem:
     channels, filters = image.shape[1] // conv.groups, spec.out.shape[1] // conv.groups
     count, depth = conv.groups * math.prod(_phases(conv)), channels * math.prod(_taps(conv))
     lanes, weight_lanes = widest(image, 1, channels), product.weight_lanes(half and not spec.integer)
-    direct = lanes == (4 if spec.integer else 8)
+    direct = lanes == weight_lanes
     return Problem(count, math.prod(_pixels(spec)), filters, depth, lanes, weight_lanes, direct, spec.integer)
 
 

@@ -46,7 +46,8 @@ def source_only() -> Iterator[None]:
 
 def source(programs: Collection[Program]) -> str:
     headers = dict.fromkeys(["common.cuh", *(name for program in programs for name in program.headers)])
-    return "\n".join([*map(_header, headers), *(program.source for program in programs)])
+    bfloat = f"#define BFLOAT {int(any(program.bfloat for program in programs))}"
+    return "\n".join([bfloat, *map(_header, headers), *(program.source for program in programs)])
 
 
 def packer(module: Any, arch: str, triple: str) -> Any:

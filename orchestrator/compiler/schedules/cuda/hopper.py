@@ -2,7 +2,7 @@
 
 FIXED_SHARED = 1024 + 512  # bytes for alignment, and for the barriers
 _KINDS = {  # by the type of the left side: the instruction's suffix, its last operands, and the type of a sum
-    "float16": ("k16.f32.f16.f16", "keep, 1, 1, 0, 0", "float"),
+    "float16": ('k16.f32." HALF "." HALF "', "keep, 1, 1, 0, 0", "float"),
     "float32": ("k8.f32.tf32.tf32", "keep, 1, 1", "float"),
     "int8": ("k32.s32.s8.s8", "keep", "int"),
     "uint8": ("k32.s32.u8.s8", "keep", "int"),
@@ -26,8 +26,9 @@ def product_from_registers(name: str) -> str:
     names, sums = _sums(64)
     return f"""
   static INLINE void {name}(float (&sums)[32], const unsigned (&a)[4], unsigned long long b) {{
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {{{names}}}, {{%32, %33, %34, %35}}, "
-      "%36, 1, 1, 1, 1;" : {sums} : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." HALF "." HALF " {{{names}}}, "
+      "{{%32, %33, %34, %35}}, %36, 1, 1, 1, 1;"
+      : {sums} : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
   }}"""
 
 

@@ -77,6 +77,7 @@ class Program:
     shared: int  # bytes
     headers: Sequence[str]  # the files that it needs after common.cuh, in order
     maps: int  # tensor maps, which follow the buffers
+    bfloat: bool = False  # its halves are bfloat16, as are then all those of its library
 
     @classmethod
     def of(cls, function: PrimFunc) -> "Program | None":

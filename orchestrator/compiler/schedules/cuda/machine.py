@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.compiler.graph.ir import BYTES, Array
 from orchestrator.compiler.target import cards
+from orchestrator.values import HALVES
 
 MAX_THREADS = 1024  # in a block
 PORTABLE_SHARED = 48 * 1024  # bytes of shared memory that a block can have on every card
@@ -16,7 +17,7 @@ class Machine:
     capability: int  # 61 for sm_61
     processors: int
     shared: int  # bytes for a block, at most
-    half: bool  # the precision is fp16
+    half: bool  # the precision is fp16 or bf16
     tf32: bool  # products may round their float32 inputs to ten bits of fraction
     portable: bool  # the code is PTX, which later architectures must be able to run
 
@@ -31,8 +32,8 @@ class Machine:
     def named(cls, arch: str, precision: str = "fp32") -> "Machine":
         capability = int(re.sub(r"\D", "", arch))
         processors, shared = cards.typical(capability)
-        half, tf32, portable = precision == "fp16", precision == "tf32", arch.startswith("compute")
-        return cls(capability, processors, shared * 1024, half, tf32, portable)
+        half, tf32 = precision in HALVES, precision == "tf32" and capability >= 80
+        return cls(capability, processors, shared * 1024, half, tf32, arch.startswith("compute"))
 
     @property
     def hopper(self) -> bool:

@@ -19,7 +19,7 @@ def problem(spec: Spec, half: bool) -> Problem:
         axis = -2 if _turned(spec) else -1
         lanes = widest(spec.inputs[1], axis, spec.inputs[1].shape[axis])
     left_lanes = widest(left, -1, depth)
-    direct = left_lanes == lanes == (4 if spec.integer else 8) and not _turned(spec)
+    direct = left_lanes == lanes == product.weight_lanes(half and not spec.integer) and not _turned(spec)
     return Problem(math.prod(batch), rows, columns, depth, left_lanes, lanes, direct, spec.integer)
 
 

@@ -107,9 +107,18 @@ struct ThreadSums {
 #if __CUDA_ARCH__ >= 700
 // Each warp keeps PART_ROWS x PART_COLUMNS sums on the tensor cores, in squares of 16.
 #define EIGHT(kind, r) kind(r[0]), kind(r[1]), kind(r[2]), kind(r[3]), kind(r[4]), kind(r[5]), kind(r[6]), kind(r[7])
-#define LOAD_SQUARE(side, r, from, pitch)                                                                    \
-  asm volatile("wmma.load." side ".sync.aligned.row.m16n16k16.shared.f16 {%0,%1,%2,%3,%4,%5,%6,%7}, [%8], %9;" \
-               : EIGHT("=r", r) : "r"(unsigned(__cvta_generic_to_shared(from))), "r"(pitch) : "memory")
+#if BFLOAT  // a square takes half as many registers
+#define SQUARE(kind, r) kind(r[0]), kind(r[1]), kind(r[2]), kind(r[3])
+#define LOADED "bf16 {%0,%1,%2,%3}, [%4], %5;"
+#define MULTIPLIED "bf16.bf16.f32 {%0,%1,%2,%3,%4,%5,%6,%7}, {%8,%9,%10,%11}, {%12,%13,%14,%15}"
+#else
+#define SQUARE EIGHT
+#define LOADED "f16 {%0,%1,%2,%3,%4,%5,%6,%7}, [%8], %9;"
+#define MULTIPLIED "f32 {%0,%1,%2,%3,%4,%5,%6,%7}, {%8,%9,%10,%11,%12,%13,%14,%15}, {%16,%17,%18,%19,%20,%21,%22,%23}"
+#endif
+#define LOAD_SQUARE(side, r, from, pitch)                                    \
+  asm volatile("wmma.load." side ".sync.aligned.row.m16n16k16.shared." LOADED \
+               : SQUARE("=r", r) : "r"(unsigned(__cvta_generic_to_shared(from))), "r"(pitch) : "memory")
 
 template <class T>
 struct WarpSums {
@@ -129,9 +138,8 @@ struct WarpSums {
       UNROLL for (int j = 0; j < WIDE; j++) LOAD_SQUARE("b", b[j], right + k * (T::COLUMNS + PAD) + j * 16, T::COLUMNS + PAD);
       UNROLL for (int i = 0; i < HIGH; i++)
         UNROLL for (int j = 0; j < WIDE; j++)
-          asm volatile("wmma.mma.sync.aligned.row.row.m16n16k16.f32.f32 {%0,%1,%2,%3,%4,%5,%6,%7}, "
-                       "{%8,%9,%10,%11,%12,%13,%14,%15}, {%16,%17,%18,%19,%20,%21,%22,%23}, {%0,%1,%2,%3,%4,%5,%6,%7};"
-                       : EIGHT("+f", sums[i][j]) : EIGHT("r", a[i]), EIGHT("r", b[j]));
+          asm volatile("wmma.mma.sync.aligned.row.row.m16n16k16.f32." MULTIPLIED ", {%0,%1,%2,%3,%4,%5,%6,%7};"
+                       : EIGHT("+f", sums[i][j]) : SQUARE("r", a[i]), SQUARE("r", b[j]));
     }
   }
 

@@ -75,11 +75,9 @@ def emit(spec: Spec, problem: Problem, t: Tiling, sides: Sides, matrices: int) -
         number = f"({'z' if matrices > 1 else 0} * {across} + {tile_column})"
         right = f"return Place{{int({number} * {panel} + k * {t.columns} + x), true}};"
     wanted = f"{inside('m0 + y', problem.rows, t.rows)} && {inside('n0 + x', problem.columns, t.columns)}"
-    owner = "Warp" if t.tensor_cores else "Thread"
-    if spec.integer:
-        sums, left = f"{owner}WordSums<T, {TYPES[spec.inputs[0].dtype]}>", "(const int*)input0"
-    else:
-        sums, left = f"{owner}Sums<T>", "input0"
+    owner, words = "Warp" if t.tensor_cores else "Thread", spec.integer or t.wide
+    sums = f"{owner}WordSums<T, {TYPES[spec.inputs[0].dtype]}>" if words else f"{owner}Sums<T>"
+    left = "(const int*)input0" if spec.integer else "input0"
     body = f"""
   using T = {SELF}_tiling;
   const unsigned tile = blockIdx.x / T::SPLITS, split = blockIdx.x % T::SPLITS;
@@ -106,7 +104,7 @@ def emit(spec: Spec, problem: Problem, t: Tiling, sides: Sides, matrices: int) -
         resident=resident,
         weights=weights,
         before=before,
-        headers=["product.cuh", *["integers.cuh"] * spec.integer],
+        headers=["product.cuh", *["words.cuh"] * words],
     )
 
 

@@ -40,6 +40,11 @@ class Tiling:
     half: bool  # the weights are stored in half precision
 
     @property
+    def wide(self) -> bool:
+        """Whether tensor cores take words: quantized values, or TF32."""
+        return self.tensor_cores and not self.half
+
+    @property
     def threads(self) -> int:
         parts = (self.rows // self.part_rows) * (self.columns // self.part_columns)
         return parts * self.slices * (32 if self.tensor_cores else 1)
@@ -119,10 +124,10 @@ _WARP_TILES = (
 
 def candidates(problem: Problem, machine: Machine) -> Iterator[Tiling]:
     """Every tiling that is valid on the machine and not plainly wasteful: the space for a search."""
-    tensor = machine.capability >= 75 if problem.words else machine.tensor_cores
+    tensor = machine.capability >= 75 if problem.words else machine.tensor_cores or machine.tf32
     half = machine.half and not problem.words
     stages = (3, 4) if tensor and problem.direct and machine.capability >= 80 else (1, 2)
-    shares = (4, 8, 16, 32) if not tensor else (8, 16, 32) if problem.words else (16, 32, 64)
+    shares = (4, 8, 16, 32) if not tensor else (16, 32, 64) if half else (8, 16, 32)
     slices = (1, 2, 4, 8) if tensor else (1, 2, 4, 8, 16, 32)
     room = machine.shared if tensor else PORTABLE_SHARED
     for (rows, columns, *part), share, cut, stage in itertools.product(
@@ -163,7 +168,7 @@ def cycles(problem: Problem, t: Tiling, machine: Machine, costs: Costs | None = 
     resident = min(blocks, t.resident(problem), max(machine.pool // (t.shared + 1024), 1))
     area, loads = t.rows * t.columns, sum(t.loads(problem))
     issue = area * t.depth * (c.product + c.fragment * (1 / t.part_rows + 1 / t.part_columns))
-    issue *= 2 if problem.words and t.tensor_cores else 1  # a word is as much work as two halves
+    issue *= 2 if t.wide else 1  # a word is as much work as two halves
     issue += c.load * loads * t.threads
     traffic = c.byte * (t.rows + t.columns) * t.depth * (2 if t.half else 4)
     step = c.step / max(t.stages - 1, 1) + c.barrier * (t.stages == 1) + c.own_load * loads

@@ -124,7 +124,9 @@ class _ForTensorCores(torch.nn.Module):
 def _save(flat: Any, names: Sequence[str], feed: Feed, out: Path, precision: str) -> None:
     tensors = tuple(torch.tensor(feed[name]) for name in names)
     if precision != "fp32":
-        flat = _ForTensorCores(flat, torch.float16 if precision == "fp16" else torch.float32)
+        flat = _ForTensorCores(
+            flat, {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision, torch.float32)
+        )
     program = torch.export.export(flat, tensors, strict=False)
     program.example_inputs = None
     with out.open("wb") as file:

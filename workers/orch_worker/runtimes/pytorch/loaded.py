@@ -117,9 +117,7 @@ class OnCard(OnCpu):
 @_explained()
 def load(model: Path, inputs: Sequence[Array], setting: Setting) -> OnCpu:
     torch.set_num_threads(setting.threads)
-    place = Placement(
-        "cuda" if setting.gpu else "cpu", setting.precision == "fp16", setting.precision == "tf32"
-    )
+    place = Placement("cuda" if setting.gpu else "cpu", setting.precision)
     if not setting.gpu:
         return OnCpu(model, inputs, place, setting)
     _require_card()

@@ -15,7 +15,7 @@ from orch_worker.runtimes.pytorch import windows
 Ints = Sequence[int]
 
 TYPES = {
-    **{1: torch.float32, 10: torch.float16, 11: torch.float64, 9: torch.bool},
+    **{1: torch.float32, 10: torch.float16, 16: torch.bfloat16, 11: torch.float64, 9: torch.bool},
     **{2: torch.uint8, 3: torch.int8, 5: torch.int16, 6: torch.int32, 7: torch.int64},
 }
 

@@ -11,39 +11,43 @@ from torch import Tensor
 
 from orch_worker.protocol import FaultError
 from orch_worker.runtimes.pytorch.graph import Graph, Node, last_uses
-from orch_worker.runtimes.pytorch.operators import OPERATORS, SCALARS, SETTLED
+from orch_worker.runtimes.pytorch.operators import OPERATORS, SCALARS, SETTLED, TYPES
 
-_FLOAT32, _FLOAT16 = 1, 10  # ONNX's codes
+_FLOAT32 = 1  # ONNX's code
+_HALVES = {"fp16": 10, "bf16": 16}
 _ADVICE = "use --runtimes onnxruntime as this model's baseline"
 
 
 @dataclass(frozen=True)
 class Placement:
     device: str
-    half: bool
-    tf32: bool = False
+    precision: str = "fp32"
+
+    @property
+    def half(self) -> torch.dtype | None:
+        return TYPES.get(_HALVES.get(self.precision, 0))
 
     @property
     def channels_last(self) -> bool:
         """Whether images take the layout that tensor cores read."""
-        return self.half or self.tf32
+        return self.precision in (*_HALVES, "tf32")
 
     def inside(self, tensor: Tensor) -> Tensor:
         if not (self.channels_last and tensor.dtype == torch.float32):
             return tensor
         layout = torch.channels_last if tensor.ndim == 4 else torch.preserve_format
-        return tensor.to(torch.float16 if self.half else torch.float32, memory_format=layout)
+        return tensor.to(self.half or torch.float32, memory_format=layout)
 
     def constant(self, tensor: Tensor) -> Tensor:
         tensor = tensor.to(self.device)
         if self.half and tensor.dtype == torch.float32:
             # Masks are multiplied by float32's lowest value, and 0 times infinity would be NaN.
-            limit = torch.finfo(torch.float16).max
+            limit = torch.finfo(self.half).max
             tensor = torch.where(tensor.isinf(), tensor, tensor.clamp(-limit, limit))
         return self.inside(tensor)
 
     def outside(self, tensor: Tensor) -> Tensor:
-        if self.half and tensor.dtype == torch.float16:
+        if tensor.dtype == self.half:
             return tensor.to(torch.float32, memory_format=torch.contiguous_format)
         return tensor.contiguous()
 
@@ -90,7 +94,7 @@ def folded(graph: Graph, inputs: Sequence[Tensor], place: Placement) -> Graph:
             constants.update(results)
         else:
             if place.half and node.op == "Cast" and node.attributes["to"] == _FLOAT32:
-                node = dataclasses.replace(node, attributes={"to": _FLOAT16})
+                node = dataclasses.replace(node, attributes={"to": _HALVES[place.precision]})
             operands = [
                 place.constant(constants[n]) if n in constants else values.get(n) for n in node.inputs
             ]

@@ -1,5 +1,5 @@
-// Sums of quantized values, for product.cuh. Both sides are words of four bytes along the depth.
-// The weights are signed, and `Byte` is the type of the left side.
+// Sums of words, for product.cuh. A word is four quantized values along the depth, or a float taken as TF32.
+// Quantized weights are signed, and `Byte` is the type of the left side.
 
 #ifdef __CUDA_ARCH__  // the tests bring their own
 template <bool SIGNED>
@@ -32,6 +32,22 @@ INLINE void mma_16(int* sums, Vector<int, 2> upper, Vector<int, 2> lower, Vector
   UNROLL for (int i = 0; i < 2; i++) mma_8<SIGNED>(sums, upper[i], b[i]), mma_8<SIGNED>(sums + 2, lower[i], b[i]);
 #endif
 }
+
+#if __CUDA_ARCH__ >= 800
+INLINE unsigned tf32(float x) {
+  unsigned rounded;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
+  return rounded;
+}
+
+template <bool>
+INLINE void mma_16(float* sums, Floats<2> upper, Floats<2> lower, Floats<2> b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(tf32(upper[0])), "r"(tf32(lower[0])), "r"(tf32(upper[1])), "r"(tf32(lower[1])), "r"(tf32(b[0])),
+        "r"(tf32(b[1])));
+}
+#endif
 
 // Laid out as ThreadSums is.
 template <class T, class Byte>
@@ -68,22 +84,22 @@ struct ThreadWordSums {
 // Each warp keeps PART_ROWS x PART_COLUMNS sums on the tensor cores. Four threads share a row.
 template <class T, class Byte>
 struct WarpWordSums {
-  using Staged = int;
-  using Words = Vector<int, 2>;
+  using Staged = decltype(Byte() + 0);  // int, or float
+  using Words = Vector<Staged, 2>;
   static constexpr int PAD = 4, DOWN = T::ROWS / T::PART_ROWS, ACROSS = T::COLUMNS / T::PART_COLUMNS;
   static constexpr int HIGH = T::PART_ROWS / 8, WIDE = T::PART_COLUMNS / 8, SHARE = T::DEPTH / T::SLICES;
   const int x = threadIdx.x / 32 % ACROSS * T::PART_COLUMNS, y = threadIdx.x / 32 / ACROSS % DOWN * T::PART_ROWS;
   const int slice = threadIdx.x / 32 / (ACROSS * DOWN), group = threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
-  int sums[HIGH / 2][WIDE][4] = {};
+  Staged sums[HIGH / 2][WIDE][4] = {};
 
-  INLINE void add(const int* left, const int* right) {
+  INLINE void add(const Staged* left, const Staged* right) {
     left += (y + group) * (T::DEPTH + PAD) + slice * SHARE + pair;
     right += (slice * SHARE + pair) * (T::COLUMNS + PAD) + x + group;
     UNROLL for (int k = 0; k < SHARE; k += 8) {
       Words a[HIGH];
       UNROLL for (int i = 0; i < HIGH; i++) a[i] = *(const Words*)(left + i * 8 * (T::DEPTH + PAD) + k);
       UNROLL for (int j = 0; j < WIDE; j++) {
-        const int* column = right + k * (T::COLUMNS + PAD) + j * 8;
+        const Staged* column = right + k * (T::COLUMNS + PAD) + j * 8;
         Words b = {{column[0], column[T::COLUMNS + PAD]}};
         UNROLL for (int i = 0; i < HIGH; i += 2) mma_16<(Byte(-1) < 0)>(sums[i / 2][j], a[i], a[i + 1], b);
       }

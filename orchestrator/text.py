@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from orchestrator.errors import printable
 from orchestrator.values import Accuracy, Cell, Comparison, Fidelity, Latency, TensorSpec, Workload
@@ -158,3 +159,9 @@ def workload_label(workload: Workload) -> str:
 def runtime_label(runtime: str, schedule: str | None, even_auto: bool = False) -> str:
     """A label such as `torch`, `tvm` or `tvm:stock`. A table that has other schedules names `auto` too."""
     return f"{runtime}:{schedule}" if schedule and (even_auto or schedule != "auto") else runtime
+
+
+def node_text(node: Any) -> str:
+    """An ONNX node, by its name or else its output's. What follows a NUL was added by the compiler."""
+    name = (node.name or next(filter(None, node.output), "")).partition("\0")[0]
+    return f"the {node.op_type} node {quoted(name)}"

@@ -20,6 +20,8 @@ Verdict = Literal["faster", "slower", "same", "inconclusive"]
 Stop = Literal["precise", "budget", "decided"]
 
 PINNED = ".orch.pinned"  # after an input's name, names the initializer with the value that it is compiled for
+SELECTIONS = ("Compress", "NonMaxSuppression", "NonZero", "Unique")  # their results vary in size
+STEPS = ".orch.steps"  # after the name of a Loop's first output, names the number of steps that it takes
 INTEGER = "int8_"  # begins the name of each kernel that multiplies quantized values
 PRECISIONS = ("fp32", "fp16", "bf16", "tf32", "int8")
 HALVES = ("fp16", "bf16")

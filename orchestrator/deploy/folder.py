@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import mmap
 import platform
 import re
 import shlex
@@ -19,7 +18,6 @@ import numpy as np
 
 from orch_worker import sampling
 from orch_worker.hardware import nvrtc
-from orch_worker.protocol import IN_PYTHON
 from orch_worker.sampling import Array
 from orchestrator.compiler.target import targets
 from orchestrator.compiler.target.triples import arch_of, system_of, triple_for
@@ -72,14 +70,7 @@ def write_folder(
         lacks.append(
             f"{folder.name} holds CUDA source, which time_model cannot load; build it with the extra cuda"
         )
-    if operator := _in_python(contents.library.path):
-        lacks.append(f"time_model cannot run {folder.name}: TVM runs {operator} only in Python")
     return folder / described.library, lacks
-
-
-def _in_python(library: Path) -> str | None:
-    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return next((what for name, what in IN_PYTHON.items() if content.find(name.encode()) >= 0), None)
 
 
 def _renew(folder: Path, draft: Path, new: Manifest) -> None:

@@ -140,20 +140,12 @@ def test_the_program_builds_against_a_source_tree_and_links_a_tar(model):
 
 @pytest.mark.slow
 @needs_compiler
-def test_the_program_runs_topk_and_says_why_not_nonzero():
-    top, found = sorting_models()
-    done = orch("build", top, found, "--devices", "local", "--out", "out")
-    assert "time_model cannot run found-b1-fp32-local: TVM runs NonZero" in done.stderr
+def test_the_program_runs_topk_and_nonzero():
+    orch("build", *sorting_models(), "--devices", "local", "--out", "out")
     run("out/top-b1-fp32-local/build.sh", "-O0")
     program = ["out/top-b1-fp32-local/time_model", "--rounds", "1"]
     assert "check passed" in run(*program)
-    assert "only in Python" in run(*program, "out/found-b1-fp32-local", status=2)
-
-
-def test_a_worker_runs_topk_and_says_why_not_nonzero():
-    top, found = submit(*sorting_models(), "--devices", "local", status=1)
-    assert top["check"]["status"] == "passed"
-    assert "TVM runs NonZero or Compress only in Python" in json.dumps(found["error"])
+    assert "check passed" in run(*program, "out/found-b1-fp32-local")
 
 
 @pytest.mark.slow

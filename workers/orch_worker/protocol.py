@@ -23,6 +23,7 @@ IN_PYTHON = {
     "relax.run.unique": "Unique",
     "relax.run.shape_to_tensor": "Shape of a tensor whose size depends on data",
 }
+REFUSAL = "refused: "  # starts the line with which a library turns down its inputs
 OUR_WORKER = ":orch-"  # in the match keys that our workers offer
 OUR_CLIENT = "-orch"  # a handshake option, for our workers alone
 UPLOADS = "-orch-uploads"  # marks a lease's second connection

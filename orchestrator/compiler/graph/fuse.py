@@ -1,7 +1,7 @@
 """Which nodes share a kernel."""
 
 from orchestrator.compiler.graph.ir import Elementwise, Graph, Node
-from orchestrator.compiler.graph.specs import Core
+from orchestrator.compiler.graph.specs import Core, Selection
 
 _MAX_NODES = 24  # bounds the size of a kernel's code
 
@@ -23,7 +23,8 @@ def fuse(graph: Graph) -> list[list[Node]]:
     turns = {position: max(position, readers[name][0] - 0.5) for name, position in joining.items()}
     for position in sorted(range(len(graph.nodes)), key=lambda position: turns.get(position, position)):
         if position not in taken:
-            leads = isinstance(graph.nodes[position].op, Core | Elementwise)
+            op = graph.nodes[position].op
+            leads = isinstance(op, Core | Elementwise) and not isinstance(op, Selection)
             groups.append(_grow(graph, readers, taken, position, joining) if leads else [position])
             taken.update(groups[-1])
     return [[graph.nodes[position] for position in group] for group in sorted(groups, key=max)]

@@ -15,6 +15,7 @@ from orchestrator.compiler.graph.specs import Core
 
 Array = NDArray[Any]
 BYTES = ("int8", "uint8")
+OWN = "orch"  # the domain of the foreign nodes that the host runs
 
 
 class NoRule(Exception):
@@ -118,6 +119,7 @@ class Graph:
     quantized: dict[str, QuantizedWeights] = field(default_factory=dict)  # of the constants made so
     codes: dict[int, Codes] = field(default_factory=dict)  # by the address of `real`, which a transpose keeps
     serials: Iterator[int] = field(default_factory=itertools.count)  # for the names that expansions make
+    guards: list[str] = field(default_factory=list)  # outputs of nodes that must run, though none reads them
 
     def declare(self, shape: Iterable[int], dtype: str = "float32", name: str | None = None) -> str:
         name = name or f"\0{len(self.shapes)}"  # no exporter writes such a name
@@ -145,7 +147,7 @@ class Graph:
 
     def prune(self) -> None:
         """Drop the nodes and constants that no output needs."""
-        needed, kept = set(self.outputs), []
+        needed, kept = {*self.outputs, *self.guards}, []
         for node in reversed(self.nodes):
             if needed.intersection(node.outputs):
                 needed.update(node.inputs)

@@ -1,7 +1,7 @@
 """ONNX → Graph, with every shape inferred and all that is constant computed in numpy."""
 
+import functools
 import math
-from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from orch_worker import weights
-from orchestrator.compiler.graph import expansions
+from orchestrator.compiler.graph import dynamic, expansions
 from orchestrator.compiler.graph.expansions import qdq
 from orchestrator.compiler.graph.ir import Array, Foreign, Graph, Node, NoRule, attributes, subgraphs
 from orchestrator.errors import BuildError
@@ -29,12 +29,11 @@ def load(model: onnx.ModelProto) -> Graph:
             raise BuildError(
                 f"the input {value.name!r} is not a tensor of fixed shape; give one with --shape"
             )
-    pending = deque((proto, opset) for proto in _enter(graph, source))
+    nodes = [(proto, opset) for proto in _enter(graph, source)]
     graph.constants |= {
         name: graph.constants[name + PINNED] for name in graph.inputs if name + PINNED in graph.constants
     }
-    while pending:
-        pending.extendleft(reversed(_add(graph, *pending.popleft())))
+    dynamic.load(graph, nodes, functools.partial(_add, graph))
     graph.prune()
     return graph
 
@@ -124,6 +123,8 @@ def _infer(graph: Graph, proto: onnx.NodeProto, opset: int) -> None:
     names = list(_reads(proto))
     if proto.domain not in STANDARD_DOMAINS or not all(name in graph.shapes for name in names):
         return
+    if proto.op_type in ("GreaterOrEqual", "LessOrEqual"):  # whose earlier version infers no shape
+        opset = max(opset, 16)
     types = {
         name: helper.make_tensor_type_proto(
             helper.np_dtype_to_tensor_dtype(np.dtype(graph.dtypes[name])), graph.shapes[name]

@@ -155,6 +155,29 @@ class Pad:
     rows: int = 1  # that make one row of the result, whose channels are theirs one after another
 
 
+@dataclass(frozen=True)
+class Compact:
+    """The places in a vector that are not zero, then padding, and last their count."""
+
+
+@dataclass(frozen=True)
+class Rank:
+    """The places along an axis of the largest or smallest elements, in order."""
+
+    axis: int
+    largest: bool
+
+
+@dataclass(frozen=True)
+class Suppress:
+    """Of boxes and their scores: those that each class keeps, best first, then -1."""
+
+    overlap: float
+    least: float
+    centered: bool
+
+
+Selection = Compact | Rank | Suppress  # these give indices, and take no formula
 Core = (
     Conv
     | MatMul
@@ -169,6 +192,7 @@ Core = (
     | Concat
     | Gather
     | Pad
+    | Selection
 )
 
 

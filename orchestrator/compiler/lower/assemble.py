@@ -11,17 +11,18 @@ import tvm
 from tvm import relax
 
 from orchestrator.compiler.errors import explained
-from orchestrator.compiler.graph.ir import Graph
+from orchestrator.compiler.graph.ir import OWN, Graph
 from orchestrator.compiler.graph.plan import Convert, Launch, Plan
 from orchestrator.compiler.graph.specs import Spec
 from orchestrator.compiler.key import kernel_key
+from orchestrator.compiler.lower import host
 from orchestrator.compiler.lower.frontend import check_form, convert_node
 from orchestrator.compiler.lower.weights import Weights
 from orchestrator.compiler.records import Choices
 from orchestrator.compiler.schedules import traces
 from orchestrator.compiler.schedules.backend import Backend, Rule
 from orchestrator.compiler.schedules.candidates import resolved
-from orchestrator.text import quoted
+from orchestrator.text import node_text
 from orchestrator.values import INTEGER, Kernel, Origin
 
 _END_OF_STEP = "end_of_step_"  # names a variable, which survives legalization, where a step's calls end
@@ -138,6 +139,9 @@ class _Main:
 
     def _convert(self, step: Convert, position: int) -> None:
         inputs = {name: self._tensor(name, buffer) for name, buffer in step.buffers.items()}
+        if step.op.proto.domain == OWN:
+            self.values[step.op.proto.output[0]] = host.emit(self.builder, step.op, inputs)
+            return
         with explained(_failure(step)):
             check_form(step.op, self.graph.dtypes)
             for name, value in convert_node(self.builder, step.op, inputs).items():
@@ -184,10 +188,8 @@ class _Main:
 
 
 def _failure(step: Convert) -> str:
-    proto = step.op.proto
-    name = proto.name or proto.output[0].partition("\0")[0]
     unusual = f", as {step.op.unusual}" if step.op.unusual else ""
-    return f"cannot compile the {proto.op_type} node {quoted(name)} ({step.shapes}){unusual}"
+    return f"cannot compile {node_text(step.op.proto)} ({step.shapes}){unusual}"
 
 
 def _lacks_kernel(value: Any) -> bool:

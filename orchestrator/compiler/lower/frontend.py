@@ -7,13 +7,15 @@ from typing import Any
 
 import onnx
 from onnx import helper
-from tvm import topi
+from tvm import relax, topi
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from orchestrator.compiler.graph import expansions
 from orchestrator.compiler.graph.ir import Foreign, attributes, subgraphs
 from orchestrator.compiler.graph.load import STANDARD_DOMAINS, opset_of
 from orchestrator.errors import BuildError
+from orchestrator.text import node_text
+from orchestrator.values import SELECTIONS
 
 # The converter looks operators up by name alone. These are the ones that it reads as ONNX Runtime's.
 _MICROSOFT = {
@@ -25,6 +27,13 @@ _MICROSOFT = {
 def check_operators(model: onnx.ModelProto, expanding: bool = True) -> None:
     """Raise one error that lists every operator that cannot be compiled. TVM's own pipeline expands none."""
     opset = opset_of(model)
+    if not expanding and (
+        pickers := [node for node in _all_nodes(model.graph) if node.op_type in SELECTIONS]
+    ):
+        raise BuildError(
+            f"TVM's own pipeline cannot run {node_text(pickers[-1])} on a worker, as its shape depends on the "
+            "data; use --schedule default, for a CPU or a CUDA card"
+        )
     unknown = (node for node in _all_nodes(model.graph) if not _converts(node))
     lacking = (node for node in unknown if not (expanding and expansions.covers(node, opset)))
     if names := sorted({f"{node.domain}.{node.op_type}".lstrip(".") for node in lacking}):
@@ -39,10 +48,6 @@ def check_form(op: Foreign, dtypes: Mapping[str, str]) -> None:
     proto = op.proto
     if not _converts(proto):
         raise ValueError("TVM lacks this operator")
-    if inner := [
-        node.op_type for body in subgraphs(proto) for node in _all_nodes(body) if not _converts(node)
-    ]:
-        raise ValueError(f"it picks a branch by the data, and TVM lacks the {inner[0]} in there")
     for dtype in (dtypes.get(name, "") for name in (*proto.input, *proto.output)):
         if (
             re.search("int[24]$|float[46]_", dtype)
@@ -62,12 +67,39 @@ def convert_node(builder: Any, op: Foreign, inputs: Mapping[str, Any]) -> dict[s
         x = inputs[proto.input[0]]
         same_bits = topi.cast if "bool" in (to, str(x.ty.dtype)) else topi.reinterpret
         return {proto.output[0]: builder.emit_te(same_bits, x, to)}
+    if (direct := _direct(op, [inputs.get(name) for name in proto.input])) is not None:
+        return {proto.output[0]: direct}
     # The public entry point takes only whole models, and makes a function of its own.
     importer = onnx_frontend.ONNXGraphImporter({}, "float32")
     importer.bb, importer.opset = builder, opset
     importer._nodes.update(inputs)
     importer._construct_nodes(helper.make_graph([proto], proto.op_type, [], []))
     return {name: importer._nodes[name] for name in proto.output if name}
+
+
+def _direct(op: Foreign, args: list[Any]) -> Any:
+    """Better forms than the converter's, whose indexing takes six kernels and can read out of bounds."""
+    kind, given = op.proto.op_type, attributes(op.proto)
+    shapes = [getattr(getattr(each, "ty", None), "shape", None) for each in args]
+    if not all(isinstance(shape, relax.ShapeExpr) for shape in shapes):
+        return None
+    if kind == "Gather":
+        return relax.op.take(*args, given.get("axis", 0), mode="wrap")
+    if kind == "Equal" and str(args[0].ty.dtype) == "bool":  # which TVM would compare as floats
+        return relax.op.logical_not(relax.op.logical_xor(*args))
+    if kind in ("Min", "Max") and "int" in str(args[0].ty.dtype):
+        return functools.reduce(relax.op.minimum if kind == "Min" else relax.op.maximum, args)
+    reduction = given.get("reduction", "none").replace("none", "update")
+    if kind not in ("GatherElements", "ScatterElements", "ScatterND") or reduction == "mean":
+        return None
+    sizes, axis = [*map(int, args[0].ty.shape)], given.get("axis", 0)
+    sizes = sizes[: int(args[1].ty.shape[-1])] if kind == "ScatterND" else [sizes[axis]]
+    within = relax.op.floor_mod(args[1], relax.const(sizes, str(args[1].ty.dtype)))
+    if kind == "GatherElements":
+        return relax.op.gather_elements(args[0], within, axis)
+    if kind == "ScatterElements":
+        return relax.op.scatter_elements(args[0], within, args[2], axis, reduction)
+    return relax.op.scatter_nd(args[0], within, args[2], reduction)
 
 
 def _converts(node: onnx.NodeProto) -> bool:

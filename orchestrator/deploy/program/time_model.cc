@@ -123,6 +123,8 @@ double Check(const ffi::Tensor& output, const Object& entry) {
     if (!std::isfinite(error) || error > absolute + relative * std::fabs(expected[i])) {
       std::ostringstream message;
       message << what << ": element " << i << " is " << actual[i] << ", not " << expected[i];
+      if (entry.count("ranked") && entry["ranked"].cast<bool>())
+        message << "; rows with near-tied scores may have swapped, which `orch submit` of this folder allows for";
       throw Wrong(message.str());
     }
     largest = std::max(largest, error), sum += error, count += std::isfinite(expected[i]);
@@ -262,9 +264,8 @@ int Guarded(Work work) {
   } catch (const Wrong& error) {
     return fail(error.what(), kWrong);
   } catch (const ffi::Error& error) {
-    if (error.message().find("relax.run.") != string::npos)
-      return fail("TVM runs an operator such as NonZero or Unique only in Python; export the model without it",
-                  kUnusable);
+    if (size_t at = error.message().find("refused: "); at != string::npos)
+      return fail(string(error.message()).substr(at + 9), kUnusable);
     return fail(error.kind() == "KeyError" ? "manifest.json lacks a field; run orch build --out again"
                                            : error.message(),
                 kUnusable);

@@ -18,7 +18,7 @@ from orch_worker.host import cores
 from orch_worker.host.cache import tells_of_full_disk
 from orch_worker.host.child import Child, ChildDiedError, ChildError, Link
 from orch_worker.host.forker import Forker
-from orch_worker.protocol import IN_PYTHON, FaultError, RoundReply, RoundRequest, Task
+from orch_worker.protocol import IN_PYTHON, REFUSAL, FaultError, RoundReply, RoundRequest, Task
 from orch_worker.runtimes import RUNTIMES
 from orch_worker.spec import WorkerSpec
 from orch_worker.tasks import table
@@ -126,6 +126,8 @@ def run_round(
 
 
 def explained(runtime: str, error: str) -> FaultError:
+    if refusal := re.search(f"{REFUSAL}(.*)", error):
+        return FaultError("inputs", refusal[1])
     if re.search("out of memory|OUT_OF_MEMORY|bad_alloc|MemoryError|Failed to allocate", error):
         return FaultError("out_of_memory", "the device ran out of memory; try a smaller --batch")
     if tells_of_full_disk(error):

@@ -136,17 +136,7 @@ def _bit_shift(w: Writer, x: str, by: str) -> None:
     w.give(shifted if direction == "RIGHT" else w.op("Where", fits, shifted, zero))
 
 
-def _suppression(w: Writer, boxes: str, scores: str, count: str = "", overlap: str = "", *rest: str) -> None:
-    """TVM also drops a box whose overlap equals the threshold."""
-    require(overlap in w.graph.constants and w.proto.doc_string != _REPAIRED)
-    above = np.asarray(np.nextafter(w.graph.constants[overlap], np.float32(2)))
-    w.give(
-        w.op("NonMaxSuppression", boxes, scores, count, above, *rest, doc_string=_REPAIRED, **w.attributes)
-    )
-
-
 FORMS: Forms = {
-    ("", "NonMaxSuppression"): _suppression,
     ("", "AveragePool"): _average,
     ("", "BitShift"): _bit_shift,
     ("", "EyeLike"): _eye,

@@ -16,6 +16,7 @@ from orchestrator.compiler.schedules.cpu import (
     matmul,
     packed,
     rows,
+    selections,
     window,
     winograd,
 )
@@ -44,6 +45,7 @@ BACKEND = Backend(
         Rule("elementwise", maps.choose_map, maps.emit_map),
         Rule("concat", maps.choose_concat, maps.emit_concat),
         Rule("gather", maps.choose_gather, maps.emit_gather),
+        Rule("select", selections.choose, selections.emit),
     ),
     schedule_generic=generic.schedule,
     tir_pipeline=lowering.PIPELINE,

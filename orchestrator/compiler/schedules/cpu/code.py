@@ -160,6 +160,14 @@ class Code:
         if condition is not False:
             self._blocks[-1].append(tirx.IfThenElse(tirx.convert(condition), body, None))
 
+    @contextmanager
+    def repeat(self, condition: Expr) -> Iterator[None]:
+        """A while loop."""
+        self._blocks.append([])
+        yield
+        body = _sequence(self._blocks.pop())
+        self._blocks[-1].append(tirx.While(condition, body))
+
     def strips(self, extent: int, width: int) -> Iterator[tuple[Expr, int]]:
         """Cover an axis exactly once, with (start, lanes): whole vectors in a loop, then a narrow one."""
         whole, rest = divmod(extent, width)

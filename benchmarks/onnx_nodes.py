@@ -92,7 +92,8 @@ def _run(proto: onnx.ModelProto, inputs: list[Any]) -> list[Any]:
         # Not by --inputs, which refuses NaN and infinity.
         inputs = [np.asarray(value, spec.dtype) for value, spec in zip(inputs, workload.inputs, strict=True)]
         write_arrays(folder / "feed.npz", inputs)
-        source = models.with_pinned_inputs(source, workload, Blob.of(folder / "feed.npz"))
+        source = models.with_pinned_inputs(source, workload, feed := Blob.of(folder / "feed.npz"))
+        source = models.with_observed_values(source, workload, feed, cache)
         graph = models.graph_of(source, cache, workload.inputs)
         build(graph.path, from_config("llvm"), "default", folder / "model.so")
         main = tvm.relax.VirtualMachine(tvm.runtime.load_module(str(folder / "model.so")), tvm.cpu())["main"]

@@ -57,6 +57,7 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
         for batch in entry.batches or (None,):
             workload, files = models.prepare(model, source, cache, batch=batch, shapes=shapes, inputs=inputs)
             pinned = models.with_pinned_inputs(source, workload, files.feed)
+            pinned = models.with_observed_values(pinned, workload, files.feed, cache)
             files = replace(files, graph=models.graph_of(pinned, cache, workload.inputs))
             if labels:
                 check_labels(labels, source, workload)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from orchestrator.models.inputs.shapes import input_names, parse_shapes
     from orchestrator.models.load import load_model
+    from orchestrator.models.observed import with_observed_values
     from orchestrator.models.source import Source
     from orchestrator.models.workload import (
         graph_of,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
         output_steps,
         prepare,
         random_operator,
+        ranked_outputs,
         with_pinned_inputs,
     )
 
@@ -35,6 +37,8 @@ __all__ = [
     "parse_shapes",
     "prepare",
     "random_operator",
+    "ranked_outputs",
+    "with_observed_values",
     "with_pinned_inputs",
 ]
 _MODULES = {
@@ -50,6 +54,8 @@ _MODULES = {
     "parse_shapes": "inputs.shapes",
     "prepare": "workload",
     "random_operator": "workload",
+    "ranked_outputs": "workload",
+    "with_observed_values": "observed",
     "with_pinned_inputs": "workload",
 }
 

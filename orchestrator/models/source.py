@@ -22,7 +22,8 @@ class Input:
     name: str
     dtype: str
     dimensions: tuple[Dimension, ...] | None  # None: not even its rank is declared
-    batch_axis: int = 0  # where a batch would be: 1 for a recurrent layer's input, which puts time first
+    # Where a batch would be: 1 for a recurrent layer's input, which puts time first. None for a lone image.
+    batch_axis: int | None = 0
 
 
 @dataclass(frozen=True)

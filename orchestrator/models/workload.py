@@ -130,6 +130,13 @@ def noise_warnings(source: Source, workload: Workload) -> tuple[RunWarning, ...]
     return (RunWarning("fixed_noise", message),)
 
 
+def ranked_outputs(source: Source) -> list[bool]:
+    """For each output, whether it follows from a TopK or a NonMaxSuppression."""
+    graph = skeleton.read(source.skeleton).graph
+    ranked = graphs.following(graph, ("NonMaxSuppression", "TopK"))
+    return [each.name in ranked for each in graph.output]
+
+
 def output_steps(source: Source) -> list[float]:
     return integers.output_steps(skeleton.read(source.skeleton))
 

@@ -53,6 +53,20 @@ def computing(graph: GraphProto, inputs: Iterable[str]) -> list[int]:
     return places
 
 
+def operators(node: NodeProto) -> set[str]:
+    """Its own, and all in its subgraphs."""
+    return {node.op_type, *(each.op_type for inner in subgraphs(node) for each in all_nodes(inner))}
+
+
+def following(graph: GraphProto, kinds: Iterable[str]) -> set[str]:
+    """The tensors that operators of these kinds make, and all that are computed from those."""
+    found = set[str]()
+    for node in graph.node:
+        if not operators(node).isdisjoint(kinds) or (found and not found.isdisjoint(reads(node))):
+            found.update(filter(None, node.output))
+    return found
+
+
 def set_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
     """Replace a graph's nodes with these, among which may be its own."""
     copy = GraphProto(node=nodes)

@@ -2,7 +2,9 @@
 
 import math
 
-from onnx import ModelProto, helper, numpy_helper
+import numpy as np
+from numpy.typing import ArrayLike
+from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from orchestrator.models import seeded
 from orchestrator.models.graph import graphs
@@ -10,6 +12,7 @@ from orchestrator.models.graph import graphs
 _FIXABLE = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _RANDOM = (*_FIXABLE, "Multinomial", "Bernoulli")
 _MAX_VALUES = 2**24
+_PERIOD = 65521  # a prime, so that the rows of a tensor differ
 
 
 def random_operator(model: ModelProto) -> str | None:
@@ -17,18 +20,47 @@ def random_operator(model: ModelProto) -> str | None:
 
 
 def fix(model: ModelProto, shapes: graphs.Shapes) -> None:
-    """Make float32 noise of a known shape a seeded constant, with the same mean and deviation."""
+    """Make float32 noise a seeded constant, with the same mean and deviation."""
     nodes = [node for node in model.graph.node if node.op_type in _FIXABLE]
     floats = graphs.float_tensors(model) if nodes else set()
+    replaced = {}
     for place, node in enumerate(nodes):
         shape = shapes.get(name := node.output[0], (None,))
         sizes = tuple(filter(None, shape))
-        if name not in floats or sizes != shape or math.prod(sizes) > _MAX_VALUES:
+        if name not in floats or math.prod(sizes) > _MAX_VALUES:
             continue
         if "Normal" in node.op_type:
             mean, deviation = graphs.attribute(node, "mean", 0.0), graphs.attribute(node, "scale", 1.0)
         else:
             low, high = graphs.attribute(node, "low", 0.0), graphs.attribute(node, "high", 1.0)
             mean, deviation = (low + high) / 2, (high - low) / math.sqrt(12) * (1 - 2**-12)  # never an end
-        values = numpy_helper.from_array(seeded.uniform(f"noise {place}", sizes, deviation, mean))
-        node.CopyFrom(helper.make_node("Constant", [], [name], node.name, value=values))
+        values = seeded.uniform(f"noise {place}", sizes if sizes == shape else (_PERIOD,), deviation, mean)
+        if sizes == shape:
+            replaced[name] = [_constant(name, values)]
+        elif node.input:
+            replaced[name] = _repeated(name, values, node.input[0])
+    if replaced:
+        graphs.set_nodes(
+            model.graph, (n for old in model.graph.node for n in replaced.get(old.output[0], [old]))
+        )
+
+
+def _constant(name: str, value: ArrayLike) -> NodeProto:
+    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.asarray(value)))
+
+
+def _repeated(name: str, values: ArrayLike, like: str) -> list[NodeProto]:
+    """Nodes that fill the shape of `like`, which only a run knows, with these values over and over."""
+    constants = {"values": values, "zero": 0, "one": 1, "period": _PERIOD}
+    steps = {
+        "places": ("Range", "zero", "size", "one"),
+        "wrapped": ("Mod", "places", "period"),
+        "flat": ("Gather", "values", "wrapped"),
+        "": ("Reshape", "flat", "shape"),
+    }
+    own = {part: f"{name}.orch.{part}" for part in (*constants, *steps, "size", "shape")} | {"": name}
+    return [
+        *(_constant(own[part], value) for part, value in constants.items()),
+        *(helper.make_node(kind, [like], [own[kind.lower()]]) for kind in graphs.OF_SHAPES),
+        *(helper.make_node(kind, [own[i] for i in reads], [own[p]]) for p, (kind, *reads) in steps.items()),
+    ]

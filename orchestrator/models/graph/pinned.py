@@ -6,12 +6,12 @@ from typing import Any
 
 import onnx
 from numpy.typing import NDArray
-from onnx import GraphProto, ModelProto, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, numpy_helper
 
 from orchestrator.models.graph import graphs
 from orchestrator.values import PINNED
 
-_MAX_VALUES = 64  # so that no real work is done ahead of the run
+MAX_VALUES = 64  # so that no real work is done ahead of the run
 # The names that ONNX's schemas give to the operands that decide a shape, a branch or a count of steps.
 _STRUCTURAL = {
     *("M", "K", "axes", "axis", "block_shape", "cond", "depth", "dft_length", "ends", "frame_length"),
@@ -33,7 +33,7 @@ _NONE_STRUCTURAL = ("Attention",)  # its K is the keys
 
 def structural_inputs(model: ModelProto, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
     """Those of `shapes` whose values reach no output but through a shape or a branch."""
-    if not (small := [name for name, shape in shapes.items() if math.prod(shape) <= _MAX_VALUES]):
+    if not (small := [name for name, shape in shapes.items() if math.prod(shape) <= MAX_VALUES]):
         return []
     data, structure = {each.name for each in model.graph.output}, set[str]()
     _trace(model.graph, graphs.opset(model), data, structure)
@@ -74,6 +74,16 @@ def _truth(model: ModelProto, name: str, values: Mapping[str, NDArray[Any]]) -> 
         return None
 
 
+def deciding(node: NodeProto, opset: int) -> list[int]:
+    """The places of its inputs that decide a shape, a branch or a count of steps."""
+    if node.domain or not onnx.defs.has(node.op_type, opset) or node.op_type in _NONE_STRUCTURAL:
+        return []
+    formal = onnx.defs.get_schema(node.op_type, opset).inputs[: len(node.input)]
+    return [
+        at for at, each in enumerate(formal) if node.op_type in _ALL_STRUCTURAL or each.name in _STRUCTURAL
+    ]
+
+
 def _trace(graph: GraphProto, opset: int, data: set[str], structure: set[str]) -> None:
     for node in reversed(graph.node):
         uses = [each for each in (data, structure) if not each.isdisjoint(node.output)]
@@ -82,9 +92,7 @@ def _trace(graph: GraphProto, opset: int, data: set[str], structure: set[str]) -
         for inner in graphs.subgraphs(node):
             data.update(each.name for each in inner.output)
             _trace(inner, opset, data, structure)
-        known = not node.domain and onnx.defs.has(node.op_type, opset)
-        formal = [each.name for each in onnx.defs.get_schema(node.op_type, opset).inputs] if known else []
+        places = deciding(node, opset)
         for place, name in enumerate(node.input):
-            decides = node.op_type in _ALL_STRUCTURAL or not _STRUCTURAL.isdisjoint(formal[place : place + 1])
-            for each in [structure] if decides and node.op_type not in _NONE_STRUCTURAL else uses:
+            for each in [structure] if place in places else uses:
                 each.add(name)

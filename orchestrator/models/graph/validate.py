@@ -82,10 +82,25 @@ def declared_inputs(graph: GraphProto) -> tuple[Input, ...]:
         if node.op_type in RECURRENT and not graphs.attribute(node, "layout")
         for name in (node.input[0], *node.input[5:7])
     }
-    return tuple(_input(value, int(value.name in time_first)) for value in graph.input)
+    return tuple(
+        _input(value, None if _is_lone_image(graph, value) else int(value.name in time_first))
+        for value in graph.input
+    )
 
 
-def _input(value: ValueInfoProto, batch_axis: int) -> Input:
+def _is_lone_image(graph: GraphProto, value: ValueInfoProto) -> bool:
+    """Whether it is three channels, which the first convolution takes as such once they are in a batch."""
+    sizes = [each.dim_value for each in value.type.tensor_type.shape.dim]
+    if len(sizes) != 3 or sizes[0] != 3:
+        return False
+    nodes = (graph.node[place] for place in graphs.computing(graph, [value.name]))
+    weights = next((node.input[1] for node in nodes if node.op_type == "Conv" and node.input[1:]), None)
+    shapes = {each.name: each.dims for each in graph.initializer}
+    shapes |= {each.name: [d.dim_value for d in each.type.tensor_type.shape.dim] for each in graph.input}
+    return len(shape := shapes.get(weights, ())) == 4 and shape[1] == 3
+
+
+def _input(value: ValueInfoProto, batch_axis: int | None) -> Input:
     tensor, kind = value.type.tensor_type, value.type.WhichOneof("value") or "untyped value"
     if tensor.elem_type not in _DTYPES:
         what = kind.removesuffix("_type").replace("_", " ")

@@ -48,7 +48,9 @@ def find_batch(inputs: Sequence[Input], stated: Mapping[Place, int]) -> list[Pla
     leading: dict[Place, Dimension] = {
         (each.name, each.batch_axis): each.dimensions[each.batch_axis]
         for each in inputs
-        if each.dimensions and (len(each.dimensions) > 1 or each.dimensions[0] in _LETTERS)
+        if each.batch_axis is not None
+        and each.dimensions
+        and (len(each.dimensions) > 1 or each.dimensions[0] in _LETTERS)
     }
     dynamic = {
         place: size

@@ -52,6 +52,7 @@ class OutputPart(Tensor):
     absolute: float
     relative: float
     mean_error: float | None
+    ranked: bool = False  # rows with near-tied scores may change places
 
 
 class KernelPart(_Part):

@@ -47,7 +47,8 @@ def obtain(prepared: Prepared, cache: Cache, processes: Processes, result_of: Aw
             return Reference(
                 None, f"{maker} cannot run this model ({error})", "check its operators, and the memory"
             )
-    return Reference(cache.path(name), maker)
+    ranked = models.ranked_outputs(prepared.source) if prepared.source else ()
+    return Reference(cache.path(name), maker, ranked=tuple(ranked))
 
 
 def allowing_for_rounding(
@@ -58,18 +59,22 @@ def allowing_for_rounding(
         return plain
     workload, feed = prepared.workload, prepared.files.feed
     nudged = models.nudged_graph(prepared.source, cache, workload)
+    ranked = plain.ranked
     key = memo.key_of("rounding", nudged.sha256, feed.sha256, _onnxruntime())
     if (found := memo.recall(cache, key)) is None:
         try:
-            with processes.parent("reference").start(entries.ROUNDING, nudged.path, feed.path) as child:
+            with processes.parent("reference").start(
+                entries.ROUNDING, nudged.path, feed.path, ranked
+            ) as child:
                 found = result_of(child, Progress(f"rounding of {workload_label(workload)}", "done"))
         except ChildError:  # only the model's own framework can run it
             return plain
         memo.record(cache, key, found := [astuple(each) for each in found])
     expected, tolerance = sampling.unpack(plain.outputs), TOLERANCE[workload.precision]
+    steps = models.output_steps(prepared.source)
     bounds = (
-        bounds_of(each, tolerance, Rounding(*moves).in_steps_of(step))
-        for each, moves, step in zip(expected, found, models.output_steps(prepared.source), strict=False)
+        replace(bounds_of(each, tolerance, Rounding(*moves).in_steps_of(step)), ranked=ranks)
+        for each, moves, step, ranks in zip(expected, found, steps, ranked, strict=False)
     )
     return replace(plain, bounds=tuple(bounds)) if len(found) == len(expected) else plain
 

@@ -4,11 +4,12 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from orch_worker.sampling import Array
+from orchestrator.measure import ties
 from orchestrator.text import listed
 from orchestrator.values import Check
 
@@ -43,6 +44,7 @@ class Bounds:
     absolute: float = 0.0
     relative: float = 0.0
     mean_error: float | None = None
+    ranked: bool = False  # a TopK or a suppression orders its rows, so those with near-tied scores may swap
 
 
 def rounding_of(samples: Sequence[Array]) -> Rounding:
@@ -74,9 +76,12 @@ def bounds_of(expected: Array, tolerance: float, rounding: Rounding | None = Non
     return Bounds(tolerance * scale + _LARGEST_MARGIN * rounding.largest, tolerance, mean_error)
 
 
-def plain_bounds(expected: Sequence[Array], tolerance: float) -> tuple[Bounds, ...]:
+def plain_bounds(
+    expected: Sequence[Array], tolerance: float, ranked: Sequence[bool] = ()
+) -> tuple[Bounds, ...]:
     """The bounds on each output, with no allowance for the model's own rounding."""
-    return tuple(bounds_of(each, tolerance) for each in expected)
+    pairs = zip(expected, itertools.chain(ranked, itertools.repeat(False)), strict=False)
+    return tuple(replace(bounds_of(each, tolerance), ranked=ranks) for each, ranks in pairs)
 
 
 def check_outputs(
@@ -91,6 +96,27 @@ def check_outputs(
         reason = f"there are {len(actual)} outputs, and the reference has {len(expected)}"
         return Check("failed", reference=reference, reason=reason)
     bounds = bounds or plain_bounds(expected, TOLERANCE[precision])
+    check = _check_all(actual, expected, reference, bounds)
+    if check.status == "failed" and (found := ties.aligned(actual, expected, _limits(bounds))):
+        check = _check_all(found.outputs, expected, reference, bounds)
+        if found.unmatched and not check.reason:
+            return replace(check, reason=f"rounding may have picked {found.unmatched} of the rows otherwise")
+    return check
+
+
+def in_one_order(samples: Sequence[Sequence[Array]], ranked: Sequence[bool]) -> list[Sequence[Array]]:
+    """Runs of a nudged graph with their rows as in the first, so that a swap does not count as rounding."""
+    limits = _limits(plain_bounds(samples[0], TOLERANCE["fp16"], ranked))
+    return [found.outputs if (found := ties.aligned(each, samples[0], limits)) else each for each in samples]
+
+
+def _limits(bounds: Sequence[Bounds]) -> ties.Limits:
+    return [(each.absolute, each.relative) if each.ranked else None for each in bounds]
+
+
+def _check_all(
+    actual: Sequence[Array], expected: Sequence[Array], reference: str, bounds: Sequence[Bounds]
+) -> Check:
     results = [_check_one(*each) for each in zip(actual, expected, bounds, strict=True)]
     for index, result in enumerate(results):
         if result.status == "failed":

@@ -13,7 +13,7 @@ from orch_worker import sampling
 from orch_worker.host import locks
 from orch_worker.host.child import ChildError, Link, one_line
 from orch_worker.protocol import FaultError
-from orchestrator.measure.check import Rounding, rounding_of
+from orchestrator.measure.check import Rounding, in_one_order, rounding_of
 from orchestrator.models.convert import process
 from orchestrator.models.source import Native, Stamp
 
@@ -41,13 +41,13 @@ def compute(link: Link, graph: Path, feed: Path, out: Path, many: bool = False) 
     out.write_bytes(sampling.pack(outputs))
 
 
-def rounding(link: Link, nudged: Path, feed: Path) -> list[Rounding]:
+def rounding(link: Link, nudged: Path, feed: Path, ranked: Sequence[bool] = ()) -> list[Rounding]:
     """How far rounding moves each output, from several runs of a nudged graph."""
     run = functools.partial(_started(link, nudged), sampling.unpack(feed))
     samples = [run()]
     runs = _RUNS_FOR_FEW if min(each.size for each in samples[0]) < _FEW_VALUES else _RUNS
     samples += [run() for _ in range(runs - 1)]
-    return [rounding_of(each) for each in zip(*samples, strict=True)]
+    return [rounding_of(each) for each in zip(*in_one_order(samples, ranked), strict=True)]
 
 
 def _started(link: Link, graph: Path) -> Callable[[Sequence[sampling.Array]], list[sampling.Array]]:

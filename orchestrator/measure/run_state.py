@@ -11,7 +11,7 @@ from orch_worker.runtimes import RUNTIMES
 from orch_worker.sampling import Array
 from orchestrator import stats
 from orchestrator.errors import InputError
-from orchestrator.measure.check import check_outputs, plain_bounds
+from orchestrator.measure.check import TOLERANCE, check_outputs, plain_bounds
 from orchestrator.measure.compatibility import as_used, may_overflow
 from orchestrator.measure.fidelity import judged
 from orchestrator.measure.top5 import top5
@@ -231,8 +231,9 @@ class RunState:
         else:
             expected, precision = sampling.unpack(reference.outputs), self.ready.cell.workload.precision
             bounds, given = reference.bounds, self._limits.tolerance
-            if given is not None:
-                bounds = plain_bounds(expected, given)
+            if given is not None or not bounds:
+                ranked = reference.ranked or [each.ranked for each in bounds]
+                bounds = plain_bounds(expected, TOLERANCE[precision] if given is None else given, ranked)
             self._check = check_outputs(outputs, expected, precision, reference.description, bounds)
             if given is not None and self._check.status == "passed":
                 self._check = dataclasses.replace(self._check, reason=f"under --tolerance {given:g}")

@@ -43,6 +43,7 @@ class Reference:
     description: str  # what made the outputs, or why there are none
     fix: str = "try real data with --inputs"  # for a run that it cannot check
     bounds: tuple[Bounds, ...] = ()  # for each output; with none, the precision's own
+    ranked: tuple[bool, ...] = ()  # for each output, as in `Bounds`
 
 
 @dataclass(frozen=True)

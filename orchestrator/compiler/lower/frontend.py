@@ -31,8 +31,8 @@ def check_operators(model: onnx.ModelProto, expanding: bool = True) -> None:
         pickers := [node for node in _all_nodes(model.graph) if node.op_type in SELECTIONS]
     ):
         raise BuildError(
-            f"TVM's own pipeline cannot run {node_text(pickers[-1])} on a worker, as its shape depends on the "
-            "data; use --schedule default, for a CPU or a CUDA card"
+            f"TVM's own pipeline cannot run {node_text(pickers[-1])} on a worker, as its shape depends on "
+            "the data; use --schedule default, for a CPU or a CUDA card"
         )
     unknown = (node for node in _all_nodes(model.graph) if not _converts(node))
     lacking = (node for node in unknown if not (expanding and expansions.covers(node, opset)))

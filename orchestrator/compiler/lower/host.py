@@ -1,4 +1,4 @@
-"""The steps for which the host reads a value from the device. They need only what the Relax VM has built in."""
+"""The steps for which the host reads a value from the device, with what the Relax VM has built in."""
 
 from collections.abc import Mapping
 from typing import Any

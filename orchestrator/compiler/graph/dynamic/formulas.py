@@ -11,13 +11,13 @@ from orchestrator.compiler.graph.ir import require
 
 _ELEMENTWISE = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil
-    Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN
-    LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu
-    Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor
+    Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish IsInf
+    IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round
+    Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor
 """
 _BY_SAMPLE = """
-    AveragePool BatchNormalization ConvTranspose DepthToSpace GlobalAveragePool GlobalMaxPool GroupNormalization
-    InstanceNormalization LpPool LRN MaxPool SpaceToDepth
+    AveragePool BatchNormalization ConvTranspose DepthToSpace GlobalAveragePool GlobalMaxPool
+    GroupNormalization InstanceNormalization LpPool LRN MaxPool SpaceToDepth
 """
 _NEUTRAL = {  # what changes nothing when an operator meets it along its axes
     **dict.fromkeys(

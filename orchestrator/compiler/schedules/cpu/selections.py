@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from orchestrator.compiler.graph.specs import Compact, Rank, Selection, Spec, Suppress
+from orchestrator.compiler.graph.specs import Rank, Selection, Spec, Suppress
 from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.compiler.schedules.cpu.code import Buffer, Expr, cast, index, least, load, splat
 from orchestrator.compiler.schedules.cpu.kernel import KernelCode

@@ -14,6 +14,7 @@ import orchestrator
 from orch_worker.host import cores
 
 GOALS = {"resnet50": 1.2, "resnet18": 1.5, "mobilenet_v2": 1.5, "minilm": 1.5}
+HEADING = f"{'model':16}{'threads':>8}{'orch ms':>10}{'ORT ms':>10}  ratio (95% interval)  goal"
 
 
 def workload(model: str) -> dict[str, object]:
@@ -22,36 +23,47 @@ def workload(model: str) -> dict[str, object]:
     return {"models": "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx", "shapes": {"input_ids": (1, 128)}}
 
 
+def against_onnxruntime(
+    name: str, options: dict, threads: int, max_time: float, goal: float, scratch: str
+) -> float:
+    """Print a row of the table, and return its ratio."""
+    config, db = Path(scratch, "orch.toml"), Path(scratch, "orch.db")
+    config.write_text(f"[devices.t{threads}]\nworkers = [{{ threads = {threads} }}]\n")
+    ours, peer = orchestrator.submit(
+        **options,
+        devices=f"t{threads}",
+        runtimes=["tvm", "onnxruntime"],
+        schedule="default",
+        max_time=max_time,
+        config=config,
+        db=db,
+    )
+    if {ours.outcome.check.status, peer.outcome.check.status} != {"passed"}:
+        sys.exit(f"{name}: {ours.outcome.error or peer.outcome.error or 'not checked'}")
+    ratio = orchestrator.compare(peer.id, ours.id, db=db)
+    times = "".join(f"{run.outcome.measurement.latency_ms.median:10.4g}" for run in (ours, peer))
+    interval = f"{ratio.ratio:.2f} ({ratio.ci_low:.2f}-{ratio.ci_high:.2f})"
+    print(f"{name:16}{threads:8}{times}  {interval:22}{goal}", flush=True)
+    return ratio.ratio
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(GOALS))
     parser.add_argument("--max-time", type=float, default=10)
     arguments = parser.parse_args()
     missed = False
-    print(f"{'model':14}{'threads':>8}{'orch ms':>10}{'ORT ms':>10}  ratio (95% interval)  goal")
-    with tempfile.TemporaryDirectory() as folder:
-        config, db = Path(folder, "orch.toml"), Path(folder, "orch.db")
-        counts = sorted({1, len(cores.physical())})
-        config.write_text("".join(f"[devices.t{n}]\nworkers = [{{ threads = {n} }}]\n" for n in counts))
+    print(HEADING)
+    with tempfile.TemporaryDirectory() as scratch:
         for model in arguments.models:
-            for threads in counts:  # one job each, so that neither disturbs the other
-                ours, peer = orchestrator.submit(
-                    **workload(model),
-                    devices=f"t{threads}",
-                    runtimes=["tvm", "onnxruntime"],
-                    schedule="default",
-                    max_time=arguments.max_time,
-                    config=config,
-                    db=db,
+            goal = GOALS.get(model, float("inf"))
+            for threads in sorted(
+                {1, len(cores.physical())}
+            ):  # one job each, so that neither disturbs the other
+                missed |= (
+                    against_onnxruntime(model, workload(model), threads, arguments.max_time, goal, scratch)
+                    > goal
                 )
-                if {ours.outcome.check.status, peer.outcome.check.status} != {"passed"}:
-                    sys.exit(f"{model}: {ours.outcome.error or peer.outcome.error or 'not checked'}")
-                ratio = orchestrator.compare(peer.id, ours.id, db=db)
-                times = "".join(f"{run.outcome.measurement.latency_ms.median:10.2f}" for run in (ours, peer))
-                goal = GOALS.get(model, float("inf"))
-                missed |= ratio.ratio > goal
-                interval = f"{ratio.ratio:.2f} ({ratio.ci_low:.2f}-{ratio.ci_high:.2f})"
-                print(f"{model:14}{threads:8}{times}  {interval:22}{goal}", flush=True)
     return int(missed)
 
 

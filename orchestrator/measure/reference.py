@@ -58,7 +58,12 @@ def _started(link: Link, graph: Path) -> Callable[[Sequence[sampling.Array]], li
     options.log_severity_level = 4
     # The graph as it was written, so that ONNX Runtime's own optimizations are checked too.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
+    try:
+        session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
+    except errors.Fail as error:
+        if "ValidateOpsetForDomain" in str(error):
+            raise ChildError("its opset is too new; export it with an older one") from None
+        raise
     names = [declared.name for declared in session.get_inputs()]
     return lambda inputs: session.run(None, dict(zip(names, map(np.asarray, inputs), strict=True)))
 

@@ -1,6 +1,7 @@
 """The output check in whole jobs."""
 
 import numpy as np
+import onnx
 from onnx.helper import make_node
 
 from tests.support import error_line, orch_json, save_model, submit
@@ -59,3 +60,11 @@ def test_a_random_model_is_checked_with_its_noise_fixed_or_else_timed_unchecked(
     assert (fixed["check"]["status"], fixed["warnings"][0]["code"]) == ("passed", "fixed_noise")
     assert (free["status"], free["check"]["status"]) == ("ok", "skipped")
     assert "Bernoulli" in free["check"]["reason"]
+
+
+def test_the_newest_opset_is_checked_if_its_operators_are_older(model):
+    newest = onnx.load(model)
+    newest.opset_import[0].version = onnx.defs.onnx_opset_version()
+    onnx.save(newest, "newest.onnx")
+    (run,) = submit("newest.onnx", "--runtimes", "onnxruntime")
+    assert run["check"]["status"] == "passed"

@@ -62,7 +62,7 @@ def _quantized(weights: Array, codes: Codes | None) -> Packed | None:
     if (block := math.gcd(depth, down, _LONGEST_BLOCK)) < _SHORTEST_BLOCK:
         return None
     at = np.ix_(np.arange(0, depth, block) // down, np.arange(columns) // across)
-    low, zero = int(values.min()), np.broadcast_to(zero, scale.shape)[at]
+    low, zero = int(values.min()), zero[at]
     fields, zero = (values.astype(np.int16) - low).astype(np.uint8), zero.astype(np.int32) - low
     bits, shared = 4 if fields.max() < 16 else 8, int(zero[0, 0]) if np.ptp(zero) == 0 else None
     header = [scale[at], *([zero] if shared is None else [])]

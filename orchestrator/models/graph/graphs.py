@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper, version_converter
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper, numpy_helper, version_converter
 
 Shapes = dict[str, tuple[int | None, ...]]  # None: a size that inference could not find
 OF_SHAPES = ("Shape", "Size")
+_WIDELY_RUN = 23  # an opset
 _ONNX_ERRORS = (
     *(RuntimeError, ValueError, IndexError, onnx.checker.ValidationError),
     *(onnx.shape_inference.InferenceError, version_converter.ConvertError),
@@ -146,6 +147,14 @@ def converted(model: ModelProto, version: int) -> ModelProto:
         with contextlib.suppress(*_ONNX_ERRORS):
             return version_converter.convert_version(model, version)
     return model
+
+
+def lower_opset(model: ModelProto) -> None:
+    """State a recent opset only as far as the model's operators need it. Runtimes lag behind ONNX."""
+    version, kinds = opset(model), {node.op_type for node in all_nodes(model.graph) if not node.domain}
+    needed = (defs.get_schema(kind, version).since_version for kind in kinds if defs.has(kind, version))
+    lowest = min(version, max([_WIDELY_RUN, *needed]))
+    next(entry for entry in model.opset_import if not entry.domain).version = lowest
 
 
 def contradiction(model: ModelProto) -> str | None:

@@ -38,6 +38,7 @@ def static_skeleton(source: Source, specs: Sequence[TensorSpec], opset: int = 1)
             "use the --batch and --shape that it was exported with, or export it again"
         )
     model = graphs.converted(model, opset)
+    graphs.lower_opset(model)
     pinned.pin(model, source.pinned)
     noise.fix(model, inferred)
     _forget_shapes(model)

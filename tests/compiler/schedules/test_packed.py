@@ -54,6 +54,8 @@ def other_forms(c):
     c.expect(c.op("MatMulNBits", c.input(1, 32), *given, K=32, N=5, block_size=16, **MICROSOFT))
     across = c.op("DequantizeLinear", codes(c, 32, 32), c.random(32, 2), axis=1, block_size=16)
     c.expect(c.op("MatMul", c.input(1, 32), across))
+    bytes_by_columns = c.given(codes(c, 1, 32)), codes(c, 32, 5), "", codes(c, 5)
+    c.expect(c.op("Cast", c.op("MatMulInteger", *bytes_by_columns), to=1))
     rows = c.given(np.array([[0, 6, -2]]))
     for *given, bits in (
         (codes(c, 7, 24), c.random(7, 3), codes(c, 7, 2), 4),

@@ -28,8 +28,9 @@ def evaluate(graph: Graph, proto: onnx.NodeProto, attributes: dict[str, Any]) ->
         return None
     axis, block, small = attributes.get("axis", 1), attributes.get("block_size"), values.itemsize == 1
     zero = (rest[0] if rest else np.zeros_like(scale)).astype(np.int16 if small else np.int64)
-    shape = scale.shape if block else along(scale.shape, axis, values.ndim)
-    scale, zero = (each.reshape((1,) * (values.ndim - len(shape)) + shape) for each in (scale, zero))
+    scale, zero = (
+        np.array(a.reshape(along(a.shape, axis, values.ndim)), ndmin=values.ndim) for a in (scale, zero)
+    )
     spans = [size if count == 1 else 1 for size, count in zip(values.shape, scale.shape, strict=True)]
     shift, factor = zero, scale
     if block and scale.size > 1:
@@ -39,7 +40,7 @@ def evaluate(graph: Graph, proto: onnx.NodeProto, attributes: dict[str, Any]) ->
     real = np.asarray(steps.astype(np.float32) * factor)
     if values.dtype.name in BYTES and not block:
         graph.quantized[proto.output[0]] = QuantizedWeights(steps, scale)
-    if small and values.ndim == 2:
+    if small and values.ndim == 2 and zero.shape == scale.shape:
         graph.codes[real.ctypes.data] = Codes(real, values, zero, scale, tuple(spans))
     return real
 

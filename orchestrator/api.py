@@ -45,6 +45,8 @@ class SubmitOptions(ProfileOptions, total=False):
     name: str | None
     sweep: Mapping[str, int | Sequence[int]] | None
     labels: PathLike | None
+    prompt_tokens: int | Sequence[int]
+    new_tokens: int | None
     dataset: PathLike | None
     against: PathLike | int | None
     threshold: str | float | None

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -18,6 +18,17 @@ RUN_TIMEOUT_S = 600.0
 QUEUE_TIMEOUT_S = 3600.0
 ALL = "all"
 _MAX_TEXT = 200
+_MAX_TOKENS = 131072
+_NOT_WITH_TOKENS = (
+    "shapes",
+    "sweeps",
+    "inputs",
+    "labels",
+    "calibration",
+    "dataset",
+    "tuning_log",
+    "cold_cache",
+)
 NUMBER = r"([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})"
 _SCHEDULES = (
     "Of auto (orch's rules and tuning records), default (the rules alone) and stock (TVM's own). "
@@ -96,6 +107,16 @@ class Request:
         False, "pretrained", "switch", None, "Download real weights for a model that is given by name."
     )
     labels: str | None = _option(None, "labels", "path", "FILE", "Class names; show each run's top 5.")
+    prompt_tokens: tuple[int, ...] = _option(
+        (),
+        "prompt_tokens",
+        "counts",
+        "128,512",
+        "Generate tokens, after prompts of these lengths. [default: 128]",
+    )
+    new_tokens: int | None = _option(
+        None, "new_tokens", "integer", "N", "Generate this many tokens with a language model. [default: 64]"
+    )
     against: str | None = _option(
         None,
         "against",
@@ -200,7 +221,7 @@ class Request:
         if self.calibration and "int8" not in precisions:
             raise InputError("--calibration is for quantizing a model; add --precision int8")
         return dataclasses.replace(
-            self,
+            self._with_tokens(entries),
             models=tuple(dict.fromkeys(self.models)),
             batches=tuple(dict.fromkeys(self.batches)),
             precisions=precisions,
@@ -209,6 +230,25 @@ class Request:
             threads=tuple(dict.fromkeys(self.threads)),
             schedules=_choices("--schedule", self.schedules, SCHEDULES),
         )
+
+    def _with_tokens(self, entries: Sequence[ModelEntry]) -> "Request":
+        """This request with both counts of tokens, if it has either."""
+        if not self.prompt_tokens and self.new_tokens is None:
+            return self
+        prompts, new = self.prompt_tokens or (128,), 64 if self.new_tokens is None else self.new_tokens
+        if any(type(count) is not int or not 1 <= count <= _MAX_TOKENS for count in prompts):
+            raise InputError(f"--prompt-tokens takes whole numbers from 1 to {_MAX_TOKENS}, as in 128,512")
+        if not 2 <= new <= _MAX_TOKENS:
+            raise InputError(
+                f"--new-tokens {new} is out of range; give 2 to {_MAX_TOKENS}, as a rate needs two"
+            )
+        for name in _NOT_WITH_TOKENS:
+            if any(getattr(each, name, None) for each in (self, *entries)):
+                flag = OPTIONS[name].key.replace("_", "-")
+                raise InputError(f"--{flag} has no use with --prompt-tokens and --new-tokens; drop it")
+        if lacking := [name for name in self.runtimes if name in RUNTIMES and not RUNTIMES[name].decoders]:
+            raise InputError(f"orch cannot generate tokens with {lacking[0]}; drop it from --runtimes")
+        return dataclasses.replace(self, prompt_tokens=tuple(dict.fromkeys(prompts)), new_tokens=new)
 
     def all_entries(self) -> list[ModelEntry]:
         """Every model, with the request's settings where it has none. `shapes` are only its own."""

@@ -22,6 +22,7 @@ Stop = Literal["precise", "budget", "decided"]
 PINNED = ".orch.pinned"  # after an input's name, names the initializer with the value that it is compiled for
 SELECTIONS = ("Compress", "NonMaxSuppression", "NonZero", "Unique")  # their results vary in size
 STEPS = ".orch.steps"  # after the name of a Loop's first output, names the number of steps that it takes
+NEW_TOKENS = "orch.new_tokens"  # the second input of a workload that generates tokens, after its prompt
 INTEGER = "int8_"  # begins the name of each kernel that multiplies quantized values
 PRECISIONS = ("fp32", "fp16", "bf16", "tf32", "int8")
 HALVES = ("fp16", "bf16")
@@ -95,6 +96,12 @@ class Workload:
     precision: str
     inputs: tuple[TensorSpec, ...]  # in the graph's order, under the user's names
     inputs_hash: str  # of the input values
+
+    @property
+    def tokens(self) -> tuple[int, int] | None:
+        """If it is a generation, the tokens of each prompt and the new ones."""
+        generates = [each.name for each in self.inputs[1:]] == [NEW_TOKENS]
+        return (self.inputs[0].shape[-1], self.inputs[1].shape[-1]) if generates else None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 import onnx.inliner
 
+from orch_worker import decoders
 from orch_worker.weights import has_external_data, read_graph
 from orchestrator.compiler.errors import explained
 from orchestrator.compiler.graph import patterns, requantize
@@ -19,7 +20,7 @@ from orchestrator.compiler.graph.load import load
 from orchestrator.compiler.graph.plan import Plan, plan
 from orchestrator.compiler.graph.rewrites import rewrite
 from orchestrator.compiler.lower import frontend, metaschedule, stock
-from orchestrator.compiler.lower.assemble import assemble
+from orchestrator.compiler.lower.assemble import assemble, with_function
 from orchestrator.compiler.lower.export import write_library
 from orchestrator.compiler.lower.weights import Weights
 from orchestrator.compiler.records import UNTUNED, Tuning
@@ -40,6 +41,7 @@ _PASSES = (
     patterns.fold_conv_scales,
     patterns.find_layer_norms,
 )
+_LARGEST_SKELETON = 64 << 20
 
 
 def build(
@@ -79,7 +81,14 @@ def build(
         if precision == "bf16" and (as_stock or tuning.log or Machine.of(resolved).capability < 80):
             raise BuildError("bf16 needs orch's own schedules, and sm_80 or later; use --precision fp16")
         with explained("TVM cannot compile the model"):
-            if found := tuning.log and metaschedule.lower(
+            if phases := _phases(graph):
+                if as_stock or not weights:
+                    raise BuildError(
+                        "generating tokens needs orch's own rules, and an orch worker on a CPU or a CUDA "
+                        "card; use such a device, without --schedule stock"
+                    )
+                module, kernels = _decoder(phases, resolved, precision, tuning, weights)
+            elif found := tuning.log and metaschedule.lower(
                 read_whole(graph), resolved, precision, tuning.log, tuning.choices
             ):
                 (module, kernels), as_stock = found, True
@@ -93,6 +102,27 @@ def build(
                 module, kernels = assemble(*steps, backend, resolved, precision, tuning.choices, weights)
             write_library(module, target, out, as_stock)
     return kernels
+
+
+def _phases(path: Path) -> dict[str, onnx.ModelProto]:
+    """A language model's phases. Its weights are always apart, so a large file need not be read."""
+    return decoders.phases(read(path)) if path.stat().st_size < _LARGEST_SKELETON else {}
+
+
+def _decoder(
+    phases: dict[str, onnx.ModelProto], target: Any, precision: str, tuning: Tuning, weights: Weights
+) -> tuple[Any, tuple[Kernel, ...]]:
+    """A function for each phase. A kernel's calls are those of the prompt and of one step."""
+    backend, module, kernels = backend_of(target), None, dict[str, Kernel]()
+    for name in decoders.PHASES:
+        steps, own = planned(phases[name], backend, backend.machine(target, precision)), weights.beside()
+        module, added = with_function(module, name, *steps, backend, target, precision, tuning.choices, own)
+        weights.parameters |= own.parameters
+        for each in added:
+            earlier = kernels.get(each.name)
+            kernels[each.name] = replace(each, calls=each.calls + (earlier.calls if earlier else 0))
+    with target:
+        return backend.finalize(module, target), tuple(kernels.values())
 
 
 def read(path: Path) -> onnx.ModelProto:

@@ -12,6 +12,7 @@ from orch_worker.runtimes import RUNTIMES
 from orchestrator import models
 from orchestrator.deploy.prebuilt import Library
 from orchestrator.deploy.workload import check_options, load_library, prepare_library
+from orchestrator.engine.generation import generations
 from orchestrator.engine.precisions import at_precisions
 from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.pretrained import check_labels, check_pretrained, label_warnings, labels_of, resolved
@@ -34,7 +35,7 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
         * devices
         * len(_variants(request, RUNTIMES if ALL in request.runtimes else request.runtimes))
     )
-    runs *= (len(request.precisions) or 1) * (len(request.threads) or 1)
+    runs *= (len(request.precisions) or 1) * (len(request.threads) or 1) * (len(request.prompt_tokens) or 1)
     if runs > MAX_RUNS:
         raise InputError(f"this job has {runs} runs, over the limit of {MAX_RUNS}; split it")
     loaded = _load(request, entries, cache)
@@ -43,6 +44,9 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
     claimed = {name for _, source in loaded for name in models.input_names(source)}
     prepared = {}
     for entry, model, source, point in _swept(entries, loaded):
+        if request.new_tokens:
+            prepared |= {each.workload: each for each in generations(request, entry, model, source, cache)}
+            continue
         labels = labels_of(entry)
         inputs = Path(entry.inputs) if entry.inputs else None
         own = models.input_names(source)
@@ -159,7 +163,7 @@ def matrix(
         for runtime, schedule in (
             [("tvm", prepared.schedule)] if prepared.prebuilt else _variants(request, its_own)
         )
-        if RUNTIMES[runtime].reads_onnx or prepared.is_native_to(runtime)
+        if prepared.runs_on(runtime)
     ]
 
 

@@ -61,7 +61,7 @@ def at_precisions(base: Prepared, request: Request, cache: Cache) -> list[Prepar
             base, workload=replace(workload, precision=precision), original=base if reduced else None
         )
         if precision != "int8":
-            return replace(own, warnings=own.warnings + _about_file(source, precision))
+            return replace(own, warnings=own.warnings + about_file(source, precision))
         if source.quantized:
             return _with_source(own, int8.as_in_its_file(source, workload, cache), cache)
         if "litert" in request.runtimes and base.is_native_to("litert"):
@@ -135,7 +135,7 @@ def _with_source(prepared: Prepared, source: Source, cache: Cache) -> Prepared:
     )
 
 
-def _about_file(source: Source, precision: str) -> tuple[RunWarning, ...]:
+def about_file(source: Source, precision: str) -> tuple[RunWarning, ...]:
     """A warning, if a float precision is not the file's own."""
     if source.widened and precision not in HALVES:
         own = "bf16" if source.widened == "bfloat16" else "fp16"

@@ -28,6 +28,15 @@ class Prepared:
     original: "Prepared | None" = None  # the float or old model, to which its runs have a fidelity
     samples: Batches | None = None  # for that fidelity, and for an accuracy
     sample_hashes: Mapping[str, str] = field(default_factory=dict)  # of what each flag for samples gave
+    dynamic_graph: Blob | None = None  # of a language model, whose `files.graph` has static phases
+
+    def graph_for(self, runtime: str) -> Blob:
+        return (RUNTIMES[runtime].decoders == "dynamic" and self.dynamic_graph) or self.files.graph
+
+    def runs_on(self, runtime: str) -> bool:
+        if self.workload.tokens:
+            return bool(RUNTIMES[runtime].decoders)
+        return RUNTIMES[runtime].reads_onnx or self.is_native_to(runtime)
 
     def is_native_to(self, runtime: str) -> bool:
         return self.native is not None and self.native.format == RUNTIMES[runtime].format

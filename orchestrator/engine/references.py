@@ -124,7 +124,8 @@ def program(prepared: Prepared, cache: Cache, processes: Processes, result_of: A
 def _start(prepared: Prepared, processes: Processes, out: Path) -> Child:
     parent, feed = processes.parent("reference"), prepared.files.feed.path
     if prepared.native:
-        return parent.start(entries.NATIVELY, prepared.native, "run", str(feed), str(out))
+        action = "follow" if prepared.workload.tokens else "run"
+        return parent.start(entries.NATIVELY, prepared.native, action, str(feed), str(out))
     return parent.start(entries.REFERENCE, prepared.reference_graph.path, feed, out, False)
 
 

@@ -163,7 +163,8 @@ class DeviceRunner:
             prepared, old = self._prepared[run.cell.workload], counterpart(run, group.runs)
             files = prepared.files
             try:
-                artifact, model = group.builds[run.id].result() if run.cell.schedule else (None, files.graph)
+                graph = prepared.graph_for(run.cell.runtime)
+                artifact, model = group.builds[run.id].result() if run.cell.schedule else (None, graph)
                 warnings = prepared.warnings
                 prebuilt = prepared.prebuilt is not None
                 if artifact and run.cell.schedule == "auto" and not prebuilt:

@@ -90,6 +90,7 @@ def _requests(run: Run, stored: Request, cache: Cache) -> Iterator[Request]:
             stored,
             models=(source,),
             entries=(),
+            prompt_tokens=(workload.tokens or ())[:1],
             against=None,
             against_runs=(),
             threshold=None,

@@ -9,10 +9,12 @@ import numpy as np
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from orch_worker import sampling
+from orch_worker import decoders, sampling
 from orch_worker.host import locks
 from orch_worker.host.child import ChildError, Link, one_line
 from orch_worker.protocol import FaultError
+from orch_worker.runtimes.ort_decoder import BoundDecoder
+from orch_worker.scenarios.generate import Generation
 from orchestrator.measure.check import Rounding, in_one_order, rounding_of
 from orchestrator.models.convert import process
 from orchestrator.models.source import Native, Stamp
@@ -64,6 +66,8 @@ def _started(link: Link, graph: Path) -> Callable[[Sequence[sampling.Array]], li
         if "ValidateOpsetForDomain" in str(error):
             raise ChildError("its opset is too new; export it with an older one") from None
         raise
+    if session.get_modelmeta().graph_name == decoders.GROWING:
+        return lambda inputs: [Generation(BoundDecoder(session, inputs, "cpu", {}), *inputs).run()]
     names = [declared.name for declared in session.get_inputs()]
     return lambda inputs: session.run(None, dict(zip(names, map(np.asarray, inputs), strict=True)))
 

@@ -9,6 +9,7 @@ from orch_worker import protocol, sampling
 from orch_worker.protocol import FaultError, RoundReply, RoundRequest, WorkerInfo
 from orch_worker.runtimes import RUNTIMES
 from orch_worker.sampling import Array
+from orch_worker.scenarios import BACK_TO_BACK, GENERATE
 from orchestrator import stats
 from orchestrator.errors import InputError
 from orchestrator.measure.check import TOLERANCE, check_outputs, plain_bounds
@@ -84,6 +85,9 @@ class RunState:
             self.fault = FaultError("runtime", ready.program)
         elif ready.program and not worker.revision:
             self.fault = FaultError("runtime", f"{worker.id} is too old to load it; run: orch workers up")
+        elif ready.cell.workload.tokens and worker.revision < 2:
+            message = f"{worker.id} is a stock server, or too old to generate tokens; run: orch workers up"
+            self.fault = FaultError("version", message)
         self.fall_back()
 
     def fall_back(self) -> None:
@@ -120,6 +124,7 @@ class RunState:
             program=bool(ready.program),
             weights_bytes=self.model.total_size - self.model.size,
             exact=bool(ready.overflowed),
+            scenario=GENERATE if ready.cell.workload.tokens else BACK_TO_BACK,
         )
 
     def add(self, reply: RoundReply, outputs: Sequence[Array] | None, started: float, ended: float) -> None:
@@ -191,7 +196,7 @@ class RunState:
             message = timeout_message(self._limits) if self.fault.code == "timeout" else self.fault.message
             return dataclasses.replace(outcome, error=message, error_code=self.fault.code)
         if self._check.status == "failed":
-            schedule = self.ready.cell.schedule
+            schedule = None if self.ready.cell.workload.tokens else self.ready.cell.schedule
             advice = _MISMATCH_ADVICE.get(schedule, f"find the node with: orch diagnose {self.ready.run}")
             advice = _OVERFLOW_ADVICE if self._may_overflow() else advice
             error = f"the outputs differ from {self._check.reference}: {self._check.reason}; {advice}"

@@ -8,10 +8,11 @@ from onnx import ModelProto
 
 from orch_worker.host.cache import Cache
 from orchestrator.errors import InputError
-from orchestrator.models import locate, memo
+from orchestrator.models import language, locate, memo
 from orchestrator.models.convert.conversion import recipe
 from orchestrator.models.formats import Format, format_of, frameworks
 from orchestrator.models.formats.companions import companion_path
+from orchestrator.models.inputs.preprocessing import read_config
 from orchestrator.models.source import Recipe, Wishes
 from orchestrator.text import quoted
 from orchestrator.values import Blob
@@ -19,6 +20,12 @@ from orchestrator.values import Blob
 
 def find(spec: str, cache: Cache, wishes: Wishes) -> Recipe:
     with reading(spec):
+        if language.is_causal(read_config(config := locate.absolute(spec) / language.CONFIG)) and (
+            parts := sorted(config.parent.glob(language.PARTS))
+        ):
+            return language.find(
+                config, parts, locate.default_name(config.with_name("model")), str(config.parent), cache
+            )
         path = locate.model_file(spec)
         if conversion := frameworks.conversion_of(path, wishes):
             return recipe(conversion, locate.default_name(path), str(path), cache)

@@ -17,11 +17,14 @@ _SUFFIXES = (".onnx", ".pt2", ".tflite", ".keras", ".h5", ".pb", "-symbol.json")
 _HUB_FOLDER = re.compile(r"models--(?:[^/]+?--)?([^/]+)/snapshots/[0-9a-f]+")
 
 
-def model_file(spec: str) -> Path:
+def absolute(spec: str) -> Path:
     """An absolute path. Links are kept, since external data lies beside the link and not its target."""
     path = Path(os.path.expanduser(spec)).absolute()  # noqa: PTH111 (Path's own raises for an unknown user)
-    if ".." in path.parts:
-        path = path.parent.resolve() / path.name
+    return path.parent.resolve() / path.name if ".." in path.parts else path
+
+
+def model_file(spec: str) -> Path:
+    path = absolute(spec)
     try:
         mode = path.stat().st_mode if spec.strip() else None
     except (FileNotFoundError, NotADirectoryError, ValueError):

@@ -12,10 +12,12 @@ import struct
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from orch_worker.scenarios import BACK_TO_BACK
+
 VERSION = 1
-# Of additions to this version: paired rounds, weights apart, `threads`, `program`, `evaluate`, and all
-# precisions but fp32 and fp16.
-REVISION = 1
+# Of additions to this version. 1: paired rounds, weights apart, `threads`, `program`, `evaluate`, and all
+# precisions but fp32 and fp16. 2: `scenario`.
+REVISION = 2
 FUNCTION = "orch.call"
 # What TVM's libraries call back into Python for, and a runtime alone therefore cannot run.
 IN_PYTHON = {
@@ -104,6 +106,7 @@ class RoundRequest:
     evaluate: bool = (
         False  # time nothing: `feed` has many batches along a first axis, and each gets its outputs
     )
+    scenario: str = BACK_TO_BACK
 
 
 @dataclass(frozen=True)

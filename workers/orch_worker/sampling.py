@@ -104,12 +104,12 @@ def measure(
     telemetry: dict[str, Any] = {**model.facts, **({"cold_cache": True} if request.cold_cache else {})}
     if request.steady_s:
         with watching("steady"):
-            telemetry |= _steady(model, statistics.median(samples), request.steady_s)
+            telemetry |= steady(model, statistics.median(samples), request.steady_s)
     reply = RoundReply(
         samples_ms=[seconds * 1000 for seconds in samples],
         calls_per_sample=number,
         phases_ms={name: seconds * 1000 for name, seconds in phases.items()},
-        outputs_digest=_digest(outputs),
+        outputs_digest=digest(outputs),
         telemetry={**telemetry, "inference_seconds": time.perf_counter() - start - load_s},
         bursts=len(bursts) if turns else 0,
         net_ms=[seconds * 1000 for _, net in bursts for seconds in net],
@@ -129,7 +129,7 @@ def evaluate(
         model.copy_in()
         model.run()
         outputs += model.copy_out()
-    return RoundReply([], 0, {}, _digest(outputs)), outputs
+    return RoundReply([], 0, {}, digest(outputs)), outputs
 
 
 def time_calls(
@@ -222,7 +222,7 @@ def _with_net(model: Loaded, count: int) -> tuple[Sequence[float], Sequence[floa
     return samples, [min(each, clock[n + 1] - clock[n]) for n, each in enumerate(samples)]
 
 
-def _steady(model: Loaded, call_s: float, seconds: float) -> dict[str, Any]:
+def steady(model: "Loaded | HostTimed", call_s: float, seconds: float) -> dict[str, Any]:
     """The latency in each of several windows of unbroken load, and the calls a second in the later ones."""
     latencies, rates, end = [], [], time.perf_counter() + seconds
     while (start := time.perf_counter()) < end:
@@ -243,8 +243,8 @@ def _copies(model: Loaded, call_s: float, seconds: float) -> dict[str, float]:
     return {name: statistics.median(lap[name] for lap in laps) for name in laps[0]}
 
 
-def _digest(arrays: Sequence[Array]) -> str:
-    digest = hashlib.sha256()
+def digest(arrays: Sequence[Array]) -> str:
+    found = hashlib.sha256()
     for array in arrays:
-        digest.update(array.tobytes())
-    return digest.hexdigest()
+        found.update(array.tobytes())
+    return found.hexdigest()

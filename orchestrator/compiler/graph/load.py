@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from orch_worker import weights
-from orchestrator.compiler.graph import dynamic, expansions
+from orch_worker import decoders, weights
+from orchestrator.compiler.graph import caches, dynamic, expansions
 from orchestrator.compiler.graph.expansions import qdq
 from orchestrator.compiler.graph.ir import Array, Foreign, Graph, Node, NoRule, attributes, subgraphs
 from orchestrator.errors import BuildError
@@ -49,6 +49,9 @@ def _add(graph: Graph, proto: onnx.NodeProto, opset: int) -> list[tuple[onnx.Nod
         pairs = zip(branch.output, proto.output, strict=True)
         results = [helper.make_node("Identity", [inner.name], [outer]) for inner, outer in pairs]
         return [(each, opset) for each in (*_enter(graph, branch), *results)]
+    if proto.domain == decoders.DOMAIN:
+        caches.add(graph, proto)
+        return []
     if (values := _evaluate(graph, proto, opset)) is not None:
         for name, array in zip(filter(None, proto.output), values, strict=True):
             graph.constant(array, name)

@@ -8,6 +8,8 @@ from orchestrator.compiler.graph import ir
 from orchestrator.compiler.graph.access import Access, Shape
 from orchestrator.compiler.graph.fuse import fuse
 from orchestrator.compiler.graph.specs import (
+    Append,
+    Attend,
     Attention,
     Concat,
     Conv,
@@ -174,7 +176,7 @@ class _Planner:
             after = [self.graph.nodes[position].op for position in self.readers[out] if position >= 0]
             if len(after) == 1 and isinstance(after[0], ir.Transpose) and after[0].axes[-1] == rank - 1:
                 return after[0].axes
-        elif not isinstance(core, Gather):
+        elif not isinstance(core, Gather | Append | Attend):
             lead = max((view.access for view in inputs), key=lambda access: math.prod(access.shape))
             # Axes that the input does not walk keep their place, and the others take its order.
             walked = iter(axis for axis in lead.order if lead.strides[axis])

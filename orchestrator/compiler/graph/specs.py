@@ -178,6 +178,28 @@ class Suppress:
 
 
 Selection = Compact | Rank | Suppress  # these give indices, and take no formula
+
+
+@dataclass(frozen=True)
+class Append:
+    """Write (batch, heads, tokens, size) into a cache, from a position on. The inputs are in that order.
+
+    The result has no value. It is for the cache's readers to depend on.
+    """
+
+
+@dataclass(frozen=True)
+class Attend:
+    """Attention of one token to a cache, whose slot at the position it fills.
+
+    The inputs are the query, the key and the value as (batch, heads, size), the position, the cached keys and
+    values, and perhaps tables of cosines and sines that rotate the query and the key.
+    """
+
+    scale: float
+    interleaved: bool  # the rotated pairs are neighbours, and not one from each half
+
+
 Core = (
     Conv
     | MatMul
@@ -193,6 +215,8 @@ Core = (
     | Gather
     | Pad
     | Selection
+    | Append
+    | Attend
 )
 
 
@@ -248,6 +272,8 @@ class Spec:
             case Attention():
                 scores = math.prod(first[:-1]) * self.inputs[1].shape[-2]
                 return work + scores * (2 * first[-1] + 2 * self.out.shape[-1] + 5)
+            case Attend():
+                return work + 4 * outputs * self.inputs[4].shape[2]
             case Pool(_, window):
                 return work + outputs * math.prod(window.size)
             case Reduce():

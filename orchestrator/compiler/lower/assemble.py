@@ -10,6 +10,7 @@ from typing import Any
 import tvm
 from tvm import relax
 
+from orch_worker.decoders import PHASES
 from orchestrator.compiler.errors import explained
 from orchestrator.compiler.graph.ir import OWN, Graph
 from orchestrator.compiler.graph.plan import Convert, Launch, Plan
@@ -38,12 +39,29 @@ def assemble(
     weights: Weights | None = None,
 ) -> tuple[Any, tuple[Kernel, ...]]:
     """The module is ready for `relax.build` with no further Relax pass."""
+    module, kernels = with_function(None, "main", graph, plan, backend, target, precision, choices, weights)
+    with target:
+        return backend.finalize(module, target), kernels
+
+
+def with_function(
+    module: Any,
+    name: str,
+    graph: Graph,
+    plan: Plan,
+    backend: Backend,
+    target: Any,
+    precision: str,
+    choices: Choices,
+    weights: Weights | None,
+) -> tuple[Any, tuple[Kernel, ...]]:
+    """A module, which is not yet finalized, with one more function: `main`, or a language model's phase."""
     machine = backend.machine(target, precision)
     main, plan = (
-        _Main(graph, backend, machine, precision, choices, weights or Weights()),
+        _Main(graph, backend, machine, precision, choices, weights or Weights(), module),
         backend.adapt(plan, machine),
     )
-    module = main.build(plan)
+    module = main.build(plan, name)
     with target:
         legalize = [
             relax.backend.DispatchSampling(),
@@ -51,13 +69,13 @@ def assemble(
             relax.transform.LegalizeOps(skip_ops=["relax.reshape"]),  # left alone, a reshape is a view
         ]
         module = tvm.transform.Sequential(legalize)(module)
-        kernels = _account(module, plan, main.kernels, backend, choices)
+        kernels = _account(module, name, plan, main.kernels, backend, choices)
         passes = [
             relax.transform.ToNonDataflow(),
             relax.transform.RemovePurityChecking(),
             relax.transform.CallTIRRewrite(),
         ]
-        return backend.finalize(tvm.transform.Sequential(passes)(module), target), kernels
+        return tvm.transform.Sequential(passes)(module), kernels
 
 
 def kernel_calls(module: Any, expr: Any) -> list[str]:
@@ -76,31 +94,43 @@ def kernel_calls(module: Any, expr: Any) -> list[str]:
 
 class _Main:
     def __init__(
-        self, graph: Graph, backend: Backend, machine: Any, precision: str, choices: Choices, weights: Weights
+        self,
+        graph: Graph,
+        backend: Backend,
+        machine: Any,
+        precision: str,
+        choices: Choices,
+        weights: Weights,
+        module: Any,
     ) -> None:
         self.precision, self.choices, self.weights = precision, choices, weights
         self.graph, self.backend, self.machine = graph, backend, machine
-        self.builder = relax.BlockBuilder()
+        self.builder = relax.BlockBuilder(module)
         self.values: dict[str, Any] = {}
         self.functions: dict[Spec, tuple[Any, Rule, Any]] = {}
         self.packed: dict[tuple[Any, ...], Any] = {}  # the steps of a loop share their weights
         self.kernels: dict[str, Kernel] = {}
 
-    def build(self, plan: Plan) -> Any:
-        graph, builder = self.graph, self.builder
+    def build(self, plan: Plan, function: str) -> Any:
+        """A phase's inputs all keep their addresses, and it returns only its first output."""
+        graph, builder, phase = self.graph, self.builder, function in PHASES
         for position, name in enumerate(graph.inputs):
             kind = relax.TensorType(graph.shapes[name], graph.dtypes[name])
-            self.values[name] = relax.Var(f"input{position}", kind)
+            self.values[name] = relax.Var(name if phase else f"input{position}", kind)
         inputs = list(self.values.values())
         # TVM takes the parameters after `num_input` for weights: it checks no shape of theirs at a call, and
         # a CUDA graph may hold their addresses.
-        with builder.function("main", attrs={"num_input": len(inputs)}), _closed_on_failure(builder):
+        with (
+            builder.function(function, attrs={"num_input": 0 if phase else len(inputs)}),
+            _closed_on_failure(builder),
+        ):
             for position, step in enumerate(plan.steps):
                 if isinstance(step, Launch):
                     self._launch(step)
                 else:
                     self._convert(step, position)
-            outputs = [self._tensor(*pair) for pair in zip(graph.outputs, plan.outputs, strict=True)]
+            pairs = list(zip(graph.outputs, plan.outputs, strict=True))
+            outputs = [self._tensor(*pair) for pair in (pairs[:1] if phase else pairs)]
             result = outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
             builder.emit_func_output(result, [*inputs, *self.weights.parameters.values()])
         return builder.get()
@@ -216,12 +246,12 @@ def _static_shape(value: Any) -> tuple[int, ...] | None:
 
 
 def _account(
-    module: Any, plan: Plan, ours: dict[str, Kernel], backend: Backend, choices: Choices
+    module: Any, function: str, plan: Plan, ours: dict[str, Kernel], backend: Backend, choices: Choices
 ) -> tuple[Kernel, ...]:
     """Schedule the kernels that TVM's converter made, in place, and count the calls of every kernel."""
     kernels, calls = dict(ours), Counter[str]()
     unclaimed, lacking = list[str](), False
-    for binding in (binding for block in module["main"].body.blocks for binding in block.bindings):
+    for binding in (binding for block in module[function].body.blocks for binding in block.bindings):
         names = kernel_calls(module, binding.value)
         calls.update(names)
         unclaimed += names

@@ -10,6 +10,7 @@ from onnx import helper
 from tvm import relax, topi
 from tvm.relax.frontend.onnx import onnx_frontend
 
+from orch_worker.decoders import DOMAIN
 from orchestrator.compiler.graph import expansions
 from orchestrator.compiler.graph.ir import Foreign, attributes, subgraphs
 from orchestrator.compiler.graph.load import STANDARD_DOMAINS, opset_of
@@ -34,7 +35,7 @@ def check_operators(model: onnx.ModelProto, expanding: bool = True) -> None:
             f"TVM's own pipeline cannot run {node_text(pickers[-1])} on a worker, as its shape depends on "
             "the data; use --schedule default, for a CPU or a CUDA card"
         )
-    unknown = (node for node in _all_nodes(model.graph) if not _converts(node))
+    unknown = (node for node in _all_nodes(model.graph) if not (_converts(node) or node.domain == DOMAIN))
     lacking = (node for node in unknown if not (expanding and expansions.covers(node, opset)))
     if names := sorted({f"{node.domain}.{node.op_type}".lstrip(".") for node in lacking}):
         raise BuildError(

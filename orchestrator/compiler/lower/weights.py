@@ -22,6 +22,10 @@ class Weights:
         self._folder = folder
         self.parameters: dict[Blob, Any] = {}
 
+    def beside(self) -> "Weights":
+        """Those of another function. What both pack alike is one file."""
+        return Weights(self._folder)
+
     def value(self, array: Array, opaque: bool = False) -> Any:
         """Integers stay inside, since TVM's converter may look into them, unless they are `opaque` to it."""
         array = np.asarray(array, order="C")

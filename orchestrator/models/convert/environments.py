@@ -85,6 +85,7 @@ class Isolated:
 TORCH = Extra("torch", ("torch", "onnxscript"))
 TORCHVISION = Extra("torch", (*TORCH.modules, "torchvision"))
 TIMM = Extra("torch", (*TORCHVISION.modules, "timm"))
+TRANSFORMERS = Extra("language", ("torch", "transformers"))
 LITERT = Extra("tflite", ("ai_edge_litert",))
 TENSORFLOW = Isolated(
     "TensorFlow",

@@ -1,5 +1,6 @@
-"""Models from Hugging Face: ONNX files, and trained weights for the built-in ResNets."""
+"""Models from Hugging Face: ONNX files, language models, and trained weights for the built-in ResNets."""
 
+import fnmatch
 import posixpath
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from orch_worker.host.cache import Cache
 from orchestrator.errors import InputError, suggestion
-from orchestrator.models import files, locate, memo
+from orchestrator.models import files, language, locate, memo
 from orchestrator.models.formats import HEAD_BYTES, onnx_file
 from orchestrator.models.hub.reference import Reference, parse
 from orchestrator.models.hub.snapshot import Snapshot, resolve
@@ -25,6 +26,10 @@ _WEIGHTS_FILE = "model.safetensors"
 
 def find(text: str, cache: Cache, wishes: Wishes) -> Recipe:
     snapshot = resolve(parse(text))
+    if parts := _language_model(snapshot):
+        config, paths = snapshot.fetch(language.CONFIG), list(map(snapshot.fetch, parts))
+        found = language.find(config, paths, _name(snapshot, "model"), snapshot.origin(parts[0]), cache)
+        return replace(found, warnings=snapshot.warnings(parts[0]))
     file = _choose(snapshot)
     if file.endswith(".safetensors"):
         return _resnet(snapshot, file)
@@ -47,6 +52,13 @@ def find_pretrained(name: str, cache: Cache) -> Recipe:
         )
     snapshot = resolve(Reference(PRETRAINED[name], _WEIGHTS_FILE))
     return replace(_resnet(snapshot, _choose(snapshot)), name=f"{name}-pretrained")
+
+
+def _language_model(snapshot: Snapshot) -> list[str]:
+    """The weights of a language model for transformers, if they are named or there is no ONNX file."""
+    parts, asked = sorted(fnmatch.filter(snapshot.files, language.PARTS)), snapshot.asked.file
+    wanted = asked in parts if asked else not fnmatch.filter(map(str.lower, snapshot.files), "*.onnx")
+    return parts if parts and wanted and language.is_causal(_config(snapshot, "", language.CONFIG)) else []
 
 
 def _choose(snapshot: Snapshot) -> str:

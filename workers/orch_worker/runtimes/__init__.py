@@ -1,5 +1,7 @@
 """The runtimes that a worker can time. Each module has `load(model, inputs, setting) -> Loaded`.
 
+One that can run a language model also has `load_decoder`, which takes the same and returns a `Decoder`.
+
 A module is imported in a parent that forks each round, so importing it must not touch CUDA or start threads.
 """
 
@@ -17,13 +19,20 @@ class Runtime:
     format: str = "onnx"  # what it would rather run than ONNX, if the model came in that form
     reads_onnx: bool = True
     int8_on: tuple[str, ...] = ()  # of cpu and gpu: where it computes a quantized model in integers
+    decoders: str | None = None  # the shapes that it takes a language model in: static or dynamic
 
 
-_TORCH = Runtime("orch_worker.runtimes.pytorch", "torch", ("torch",), format="pt2")
+_TORCH = Runtime("orch_worker.runtimes.pytorch", "torch", ("torch",), format="pt2", decoders="static")
 RUNTIMES = {
-    "tvm": Runtime("orch_worker.runtimes.tvm_vm", "tvm", ("apache-tvm",), int8_on=("cpu", "gpu")),
+    "tvm": Runtime(
+        "orch_worker.runtimes.tvm_vm", "tvm", ("apache-tvm",), int8_on=("cpu", "gpu"), decoders="static"
+    ),
     "onnxruntime": Runtime(
-        "orch_worker.runtimes.ort", "onnxruntime", ("onnxruntime", "onnxruntime-gpu"), int8_on=("cpu",)
+        "orch_worker.runtimes.ort",
+        "onnxruntime",
+        ("onnxruntime", "onnxruntime-gpu"),
+        int8_on=("cpu",),
+        decoders="dynamic",
     ),
     "onnxruntime-trt": Runtime(
         "orch_worker.runtimes.ort", "tensorrt_libs", ("onnxruntime-gpu",), for_cards=True, oldest_card=(7, 5)

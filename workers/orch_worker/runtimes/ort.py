@@ -11,6 +11,7 @@ import onnxruntime
 from orch_worker import sampling
 from orch_worker.protocol import FaultError
 from orch_worker.runtimes import ort_cuda
+from orch_worker.runtimes.ort_decoder import BoundDecoder
 from orch_worker.sampling import Array, Setting
 
 
@@ -61,14 +62,7 @@ class OnCard(OnCpu):
 
 
 def load(model: Path, inputs: Sequence[Array], setting: Setting) -> OnCpu:
-    def options() -> Any:
-        fresh = onnxruntime.SessionOptions()
-        fresh.intra_op_num_threads, fresh.inter_op_num_threads = setting.threads, 1
-        fresh.log_severity_level = 3
-        if setting.exact:
-            fresh.add_session_config_entry("session.x64quantprecision", "1")
-        return fresh
-
+    options = functools.partial(_options, setting)
     if setting.gpu:
         try:
             session, facts = ort_cuda.open_session(model, inputs, setting, options)
@@ -81,3 +75,26 @@ def load(model: Path, inputs: Sequence[Array], setting: Setting) -> OnCpu:
         raise FaultError("unsupported", "on a CPU, onnxruntime computes in float32; use --precision fp32")
     session = onnxruntime.InferenceSession(str(model), options(), providers=[ort_cuda.CPU])
     return OnCpu(session, inputs, {"provider": ort_cuda.CPU})
+
+
+def load_decoder(model: Path, inputs: Sequence[Array], setting: Setting) -> BoundDecoder:
+    if not setting.gpu:
+        session = onnxruntime.InferenceSession(str(model), _options(setting), providers=[ort_cuda.CPU])
+        return BoundDecoder(session, inputs, "cpu", {"provider": ort_cuda.CPU})
+    try:
+        session, facts = ort_cuda.open_decoder(model, setting, _options(setting))
+        decoder = BoundDecoder(session, inputs, "cuda", facts)
+        decoder.forward(inputs[0], 0)
+    except Exception as error:
+        raise ort_cuda.explained(error) from None
+    ort_cuda.require_card(ort_cuda.profiled_nodes(session), ort_cuda.CUDA)
+    return decoder
+
+
+def _options(setting: Setting) -> Any:
+    fresh = onnxruntime.SessionOptions()
+    fresh.intra_op_num_threads, fresh.inter_op_num_threads = setting.threads, 1
+    fresh.log_severity_level = 3
+    if setting.exact:
+        fresh.add_session_config_entry("session.x64quantprecision", "1")
+    return fresh

@@ -19,6 +19,7 @@ from orch_worker.sampling import Array, Setting
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 _LONGEST_SHAPE = 8
+_MAX_BYTES = 2 * 10**9  # of the weights in one file
 
 
 def open_session(
@@ -26,16 +27,11 @@ def open_session(
 ) -> tuple[Any, dict[str, str | bool]]:
     """A session that does all its computing on the card, and the facts to store with its run."""
     wanted = TENSORRT if setting.runtime == "onnxruntime-trt" else CUDA
-    if wanted not in onnxruntime.get_available_providers():
-        raise _not_started(wanted)
-    tf32 = setting.precision == "tf32"
-    os.environ.pop("NVIDIA_TF32_OVERRIDE", None)
-    if not tf32:
-        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # the TensorRT provider has no option for it
-    if hasattr(onnxruntime, "preload_dlls"):
-        onnxruntime.preload_dlls()  # from NVIDIA's wheels
-    half = setting.precision == "fp16"
-    stem = setting.cache / f"ort-{hashlib.sha256(bytes(model)).hexdigest()[:16]}-{setting.precision}"
+    stem, half, tf32 = (
+        _prepared(model, setting, wanted),
+        setting.precision == "fp16",
+        setting.precision == "tf32",
+    )
     cuda = {"use_tf32": str(int(tf32)), "prefer_nhwc": str(int(half or tf32))}
     cuda["cudnn_conv_algo_search"] = "EXHAUSTIVE"  # its best, though it means cuDNN's slower heuristic
     providers: list[tuple[str, dict[str, Any]]] = [(CUDA, cuda)]
@@ -53,7 +49,25 @@ def open_session(
     profiled = options()
     profiled.enable_profiling, profiled.profile_file_prefix = True, str(stem)
     session = _session(model, profiled, providers)
-    nodes = nodes_run(session, inputs)
+    require_card(nodes := nodes_run(session, inputs), wanted)
+    if wanted == TENSORRT:
+        facts["outside_tensorrt"] = ", ".join(
+            sorted({n["op_name"] for n in nodes if n["provider"] != wanted})
+        )
+    return session, {**facts, **_cudnn()}
+
+
+def open_decoder(model: Path, setting: Setting, options: Any) -> tuple[Any, dict[str, str | bool]]:
+    """The same for a language model, with the profiler on. Its shapes change, so it has no CUDA graph."""
+    stem, tf32 = _prepared(model, setting, CUDA), setting.precision == "tf32"
+    if setting.precision == "fp16":
+        model = halved(model, stem.with_suffix(".onnx"), with_ends=True)
+    options.enable_profiling, options.profile_file_prefix = True, str(stem)
+    session = _session(model, options, [(CUDA, {"use_tf32": str(int(tf32))})])
+    return session, {"provider": CUDA, "tf32": tf32, "cuda_graph": False}
+
+
+def require_card(nodes: Sequence[Mapping[str, Any]], wanted: str) -> None:
     if on_cpu := computed_on_cpu(nodes):
         raise FaultError(
             "cpu_fallback",
@@ -62,23 +76,37 @@ def open_session(
         )
     if all(node["provider"] != wanted for node in nodes):
         raise FaultError("cpu_fallback", f"{wanted} took no part of the model; use another of --runtimes")
-    if wanted == TENSORRT:
-        facts["outside_tensorrt"] = ", ".join(
-            sorted({n["op_name"] for n in nodes if n["provider"] != wanted})
-        )
-    return session, {**facts, **_cudnn()}
 
 
-def halved(model: Path, copy: Path) -> Path:
-    """The model with float16 inside, by ONNX Runtime's own converter."""
+def _prepared(model: Path, setting: Setting, provider: str) -> Path:
+    """Load the provider's libraries, and return the stem of the model's files in the lease's folder."""
+    if provider not in onnxruntime.get_available_providers():
+        raise _not_started(provider)
+    os.environ.pop("NVIDIA_TF32_OVERRIDE", None)
+    if setting.precision != "tf32":
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # the TensorRT provider has no option for it
+    if hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()  # from NVIDIA's wheels
+    return setting.cache / f"ort-{hashlib.sha256(bytes(model)).hexdigest()[:16]}-{setting.precision}"
+
+
+def halved(model: Path, copy: Path, with_ends: bool = False) -> Path:
+    """The model with float16 inside, or in its inputs and outputs too, by ONNX Runtime's own converter."""
     if not copy.exists():
+        from onnx import numpy_helper
         from onnxruntime.transformers.float16 import convert_float_to_float16
 
-        if weights.has_external_data(graph := weights.read_graph(model)):
+        graph = weights.read_graph(model)
+        if (
+            sum(weights.of_tensor(each).nbytes for each in graph.graph.initializer if each.external_data)
+            >= _MAX_BYTES
+        ):
             raise FaultError(
                 "unsupported", "ONNX Runtime converts at most 2 GB to fp16; use --precision fp32"
             )
-        converted = convert_float_to_float16(graph, keep_io_types=True)
+        for tensor in (each for each in graph.graph.initializer if each.external_data):
+            tensor.CopyFrom(numpy_helper.from_array(weights.of_tensor(tensor), tensor.name))
+        converted = convert_float_to_float16(graph, keep_io_types=not with_ends)
         draft = copy.with_suffix(".draft")
         draft.write_bytes(converted.SerializeToString())
         draft.replace(copy)
@@ -88,6 +116,10 @@ def halved(model: Path, copy: Path) -> Path:
 def nodes_run(session: Any, inputs: Sequence[Array]) -> list[dict[str, Any]]:
     """What the profiler says of each node in one run. The profiler is off afterwards."""
     session.run(None, {value.name: array for value, array in zip(session.get_inputs(), inputs, strict=True)})
+    return profiled_nodes(session)
+
+
+def profiled_nodes(session: Any) -> list[dict[str, Any]]:
     profile = Path(session.end_profiling())
     events = json.loads(profile.read_text(encoding="utf-8", errors="replace"), strict=False)
     profile.unlink()

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tvm
 import tvm_ffi
 from tvm.runtime.vm import VirtualMachine
 
-from orch_worker import archives, weights
+from orch_worker import archives, decoders, weights
 from orch_worker.hardware import gpu_apis
 from orch_worker.protocol import FaultError
 from orch_worker.sampling import FLUSH_BYTES, Array, Setting, flusher
@@ -31,19 +32,9 @@ class LoadedArtifact:
         self.facts: dict[str, str | bool] = {}
         self._vm = VirtualMachine(module, device)  # this copies the library's own weights to the device
         self._tensors = [tvm.runtime.tensor(array, device) for array in inputs]
+        names = _parameters(self._vm, "main")[len(inputs) :] if folder else []
         # `vm["main"](x)` does not work over RPC; the stateful calls work everywhere.
-        self._vm.set_input("main", *self._tensors, *(self._weights(folder) if folder else ()))
-
-    def _weights(self, folder: Path) -> Iterator[Any]:
-        """The parameters after the inputs. A CPU reads them where they are mapped."""
-        arity, name_of = (self._vm.module[name] for name in ("get_function_arity", "get_function_param_name"))
-        for place in range(len(self._inputs), arity("main")):
-            array = weights.of_parameter(name_of("main", place), folder)
-            yield (
-                tvm.runtime.from_dlpack(array)
-                if self._on_this_cpu
-                else tvm.runtime.tensor(array, self._device)
-            )
+        self._vm.set_input("main", *self._tensors, *(_held(name, folder, device) for name in names if folder))
 
     def watch(self, instrument: Callable[..., None]) -> None:
         """From now on the VM calls `instrument` before and after each of its calls."""
@@ -75,6 +66,33 @@ class LoadedArtifact:
         return seconds
 
 
+class LoadedDecoder:
+    """A library with a function for each phase. They share the cache, and weights that they pack alike."""
+
+    def __init__(self, module: Any, device: Any, prompt: Array, folder: Path) -> None:
+        self.facts: dict[str, str | bool] = {"cache_in_place": True}
+        self._vm, self._position = VirtualMachine(module, device), tvm.runtime.empty((1,), "int64", device)
+        held, self._phases = functools.cache(lambda name: _held(name, folder, device)), []
+        for phase, count in zip(decoders.PHASES, (prompt.shape[1], 1), strict=True):
+            tokens = tvm.runtime.empty((len(prompt), count), "int64", device)
+            self._vm.set_input(phase, tokens, self._position, *map(held, _parameters(self._vm, phase)[2:]))
+            self._phases.append((phase, tokens))
+
+    def forward(self, tokens: Array, position: int) -> Array:
+        phase, given = self._phases[position > 0]
+        given.copyfrom(tokens)
+        self._position.copyfrom(np.array([position], np.int64))
+        self._vm.invoke_stateful(phase)
+        logits: Array = self._vm.module["get_output"](phase).numpy()[:, -1]
+        return logits
+
+
+def load_decoder(model: Path, inputs: Sequence[Array], setting: Setting) -> LoadedDecoder:
+    use_threads(setting.threads)
+    device = tvm.cuda() if setting.gpu else tvm.cpu()
+    return LoadedDecoder(load_library(model, setting), device, inputs[0], model.parent)
+
+
 def load(model: Path, inputs: Sequence[Array], setting: Setting) -> LoadedArtifact:
     use_threads(setting.threads)
     # The device comes first, as an OpenCL or Vulkan library cannot be loaded without its part of the runtime.
@@ -101,6 +119,19 @@ def use_threads(count: int) -> None:
 
 def load_library(artifact: Path, setting: Setting) -> Any:
     return tvm.runtime.load_module(str(archives.library(artifact, setting.cache)))
+
+
+def _parameters(vm: Any, function: str) -> list[str]:
+    arity, name_of = (vm.module[name] for name in ("get_function_arity", "get_function_param_name"))
+    return [name_of(function, place) for place in range(arity(function))]
+
+
+def _held(name: str, folder: Path, device: Any) -> Any:
+    """A parameter that stays on the device: a cache, or weights, which a CPU reads where they are mapped."""
+    if name.startswith(decoders.CACHE):
+        return tvm.runtime.tensor(np.zeros(decoders.cache_shape(name), np.float32), device)
+    array = weights.of_parameter(name, folder)
+    return tvm.runtime.from_dlpack(array) if device == tvm.cpu() else tvm.runtime.tensor(array, device)
 
 
 def _flatten(value: Any) -> Iterator[Any]:

@@ -20,6 +20,7 @@ from orch_worker.host.child import Child, ChildDiedError, ChildError, Link
 from orch_worker.host.forker import Forker
 from orch_worker.protocol import IN_PYTHON, REFUSAL, FaultError, RoundReply, RoundRequest, Task
 from orch_worker.runtimes import RUNTIMES
+from orch_worker.scenarios import SCENARIOS
 from orch_worker.spec import WorkerSpec
 from orch_worker.tasks import table
 
@@ -110,10 +111,8 @@ def run_round(
     monitor = None if spec.gpu is None else gpu.Monitor(gpu.Card(spec.gpu))
     watching = monitor.watching if monitor else contextlib.nullcontext
     neighbours = Neighbours(cpus)
-    one_thread = threads == 1 and not (monitor or request.gpu_api)
-    reply, outputs = sampling.measure(
-        lambda: runtime.load(model, inputs, setting), request, watching, turns, one_thread
-    )
+    scenario = importlib.import_module(SCENARIOS[request.scenario])
+    reply, outputs = scenario.measure(runtime, model, inputs, setting, request, watching, turns)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     telemetry = {**reply.telemetry, "peak_memory_bytes": peak, "other_cpu_share": neighbours.share()}
     calls_per_s = telemetry.pop("steady_calls_per_s", None)

@@ -9,6 +9,7 @@ from orchestrator.compiler.graph.ir import Graph
 from orchestrator.compiler.schedules.backend import Backend, Rule
 from orchestrator.compiler.schedules.cpu import (
     attention,
+    caches,
     conv,
     generic,
     lowering,
@@ -46,6 +47,8 @@ BACKEND = Backend(
         Rule("concat", maps.choose_concat, maps.emit_concat),
         Rule("gather", maps.choose_gather, maps.emit_gather),
         Rule("select", selections.choose, selections.emit),
+        Rule("append", caches.choose_append, caches.emit_append),
+        Rule("attend", caches.choose_attend, caches.emit_attend),
     ),
     schedule_generic=generic.schedule,
     tir_pipeline=lowering.PIPELINE,

@@ -8,6 +8,7 @@ from orchestrator.compiler.graph.ir import Graph
 from orchestrator.compiler.schedules.backend import Backend, Rule
 from orchestrator.compiler.schedules.cuda import (
     attention,
+    caches,
     conv,
     generic,
     lowering,
@@ -17,6 +18,7 @@ from orchestrator.compiler.schedules.cuda import (
     precision,
     rows,
     selections,
+    vector,
     warpgroup,
     warpgroup_attention,
     window,
@@ -41,6 +43,7 @@ BACKEND = Backend(
     machine=Machine.of,
     rules=(
         Rule("depthwise", window.choose_depthwise, window.emit, window.pack, window.space_depthwise),
+        Rule("vector", vector.choose, vector.emit, vector.pack, vector.space),
         Rule("warpgroup", warpgroup.choose, warpgroup.emit, warpgroup.pack, warpgroup.space),
         Rule(
             "warpgroup_attention",
@@ -61,6 +64,8 @@ BACKEND = Backend(
         Rule("gather", maps.choose_gather, maps.emit_gather),
         Rule("pad", maps.choose_pad, maps.emit_pad),
         Rule("select", selections.choose, selections.emit),
+        Rule("append", caches.choose_append, caches.emit_append),
+        Rule("attend", caches.choose_attend, caches.emit_attend),
     ),
     schedule_generic=generic.schedule,
     tir_pipeline=lowering.PIPELINE,

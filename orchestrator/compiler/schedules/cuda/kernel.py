@@ -97,25 +97,29 @@ def kernel(
     headers: Sequence[str] = (),
     cluster: int = 1,
     maps: Sequence[TensorMap] = (),
+    written: Sequence[int] = (),
+    awaits: bool = True,
 ) -> PrimFunc:
     """`body` sees the pointers input0…, weights, operand0… and out. `before` goes at file scope.
 
     `resident`, if given, is the number of blocks that must fit a multiprocessor's registers.
-    With `maps` of the first inputs, the body also sees map0…, and must itself await its inputs.
+    With `maps` of the first inputs, the body also sees map0…, and must itself await its inputs, as it must
+    unless `awaits`. It may change the inputs whose numbers are `written`.
     """
     buffers = {f"input{i}": access for i, access in enumerate(spec.inputs)}
     buffers |= {"weights": weights} if weights else {}
     buffers |= {f"operand{i}": access for i, access in enumerate(spec.operands)} | {"out": spec.out}
     if (size := max(max(a.size, math.prod(a.shape)) for a in buffers.values())) > _MAX_ELEMENTS:
         raise BuildError(f"a tensor of {size:,} elements is too large for a GPU kernel; use a smaller batch")
+    changed = {"out", *(f"input{i}" for i in written)}
     pointers = ", ".join(
-        f"{'' if name == 'out' else 'const '}{TYPES[access.dtype]}* __restrict__ {name}"
+        f"{'' if name in changed else 'const '}{TYPES[access.dtype]}* __restrict__ {name}"
         for name, access in buffers.items()
     )
     bounds = f"{threads}, {resident}" if resident else threads
     traits = f"__launch_bounds__({bounds})" + f" __cluster_dims__({cluster})" * (cluster > 1)
     rest = "".join(f", const __grid_constant__ TensorMap map{i}" for i in range(len(maps)))
-    rest += ") {" if maps else ") {\n  AWAIT_INPUTS;"
+    rest += ") {" if maps or not awaits else ") {\n  AWAIT_INPUTS;"
     source = f'{before}\nextern "C" __global__ void {traits} {SELF}({pointers}{rest}{body}\n}}\n'
     digest = hashlib.sha256(f"{blocks} {source}".encode()).hexdigest()[:12]
     name = f"{type(spec.core).__name__.lower()}_{digest}"

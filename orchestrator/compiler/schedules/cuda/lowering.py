@@ -22,7 +22,8 @@ def finalize(module: Any, target: Any) -> Any:
     overlooks their scratch memory, which comes from a pool that frees a piece when asked for a larger one.
     """
     takers = [symbol for symbol, function in module.functions.items() if _takes_scratch(function)]
-    values = (binding.value for block in module["main"].body.blocks for binding in block.bindings)
+    bodies = (each.body for each in module.functions.values() if isinstance(each, relax.Function))
+    values = (binding.value for body in bodies for block in body.blocks for binding in block.bindings)
     capture = (
         sum(isinstance(value, relax.Call) and any(map(value.op.same_as, takers)) for value in values) < 2
     )

@@ -29,6 +29,8 @@ class Loaded:
     quantized: bool = False  # its file computes in 8-bit integers
     format: str | None = None  # of what `save` writes, for its own framework to run on a worker
     save: Callable[[Feed, Path, str], object] = lambda feed, out, precision: None
+    # Of a language model: the logits that come after a prompt, and after each new token but the last.
+    follow: Callable[[Any, Any], Any] = lambda prompt, new: None
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""launch.py SCRIPT SETTINGS identify | convert OUT | run FEED OUT | save FEED OUT PRECISION
+"""launch.py SCRIPT SETTINGS identify | convert OUT | run FEED OUT | follow FEED OUT | save FEED OUT PRECISION
 
 Prints one JSON object: the answer, or {"refusal": ...}. Whatever else is printed goes to standard error.
 It ends when its standard input closes, so it never outlives orch.
@@ -23,6 +23,7 @@ _REFUSALS = {
         ("cannot be converted to ONNX", "export it to ONNX yourself, and give that file"),
     ),
     "run": ("fails on these inputs", "check their shapes"),
+    "follow": ("fails on these tokens", "ask for fewer"),
     "save": ("cannot be exported at these shapes and this precision", "give it as file.py:function"),
 }
 
@@ -50,6 +51,12 @@ def run(loaded: Any, settings: Any, feed: str, out: str) -> dict[str, Any]:
     outputs = in_batches(loaded.run, _arrays(settings, feed), dict(settings["inputs"]))
     with Path(out).open("wb") as file:
         np.savez(file, *outputs)
+    return {}
+
+
+def follow(loaded: Any, settings: Any, feed: str, out: str) -> dict[str, Any]:
+    with np.load(feed) as archive, Path(out).open("wb") as file:
+        np.savez(file, loaded.follow(*archive.values()))
     return {}
 
 
@@ -85,7 +92,7 @@ def _answer(script: str, text: str, action: str, *files: str) -> dict[str, Any]:
     assert spec
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
     common, settings = importlib.import_module(f"{_PACKAGE}.common"), json.loads(text)
-    actions: dict[str, Any] = {"identify": identify, "convert": convert, "run": run, "save": save}
+    actions: dict[str, Any] = {each.__name__: each for each in (identify, convert, run, follow, save)}
     try:
         with common.refusing("needs a package that does not load", "install it again"):
             module = importlib.import_module(f"{_PACKAGE}.{script}")

@@ -1,5 +1,5 @@
 """PyTorch as a baseline: an exported program, or ONNX run with the functions that a model would call."""
 
-from orch_worker.runtimes.pytorch.loaded import load
+from orch_worker.runtimes.pytorch.loaded import load, load_decoder
 
-__all__ = ["load"]
+__all__ = ["load", "load_decoder"]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from torch.export.passes import move_to_device_pass
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from orch_worker.protocol import FaultError
-from orch_worker.runtimes.pytorch import graph, patterns
+from orch_worker.runtimes.pytorch import patterns
+from orch_worker.runtimes.pytorch.graph import Graph
 from orch_worker.runtimes.pytorch.program import Placement, Program, folded
 from orch_worker.sampling import Setting
 
@@ -37,9 +39,13 @@ def exported(file: Path, device: str) -> Forward:
     return forward
 
 
-def from_onnx(file: Path, inputs: Sequence[Tensor], place: Placement, traced: bool) -> Forward:
-    """Read a graph. `traced` makes a module of it, whose weights a compiler can freeze."""
-    program = Program(patterns.fused(folded(graph.read(file), inputs, place)), place)
+def from_onnx(
+    read: Graph, inputs: Sequence[Tensor], place: Placement, traced: bool, outputs: int | None = None
+) -> Forward:
+    """Run a graph for its first `outputs`. `traced` makes a module, whose weights a compiler can freeze."""
+    program = Program(
+        replace(patterns.fused(folded(read, inputs, place)), outputs=read.outputs[:outputs]), place
+    )
 
     def forward(*tensors: Tensor) -> list[Tensor]:
         return program(tensors)

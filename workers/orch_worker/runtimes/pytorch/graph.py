@@ -33,9 +33,17 @@ class Graph:
 
 
 def read(path: Path) -> Graph:
-    model = weights.read_graph(path)
+    return of_model(weights.read_graph(path), {})
+
+
+def constants_of(model: onnx.ModelProto) -> dict[str, torch.Tensor]:
+    return {weight.name: _value(weight) for weight in model.graph.initializer}
+
+
+def of_model(model: onnx.ModelProto, known: Mapping[str, torch.Tensor]) -> Graph:
+    """`known` are weights that have been read already."""
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=1)
-    constants = {weight.name: _value(weight) for weight in model.graph.initializer}
+    constants = {w.name: known[w.name] if w.name in known else _value(w) for w in model.graph.initializer}
     return Graph(
         tuple(_node(node, opset) for node in model.graph.node),
         tuple(value.name for value in model.graph.input if value.name not in constants),

@@ -1,7 +1,7 @@
 """A program on its device, called eagerly or replayed as a CUDA graph."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,8 @@ import torch
 
 from orch_worker import sampling
 from orch_worker.protocol import FaultError
-from orch_worker.runtimes.pytorch import callables
+from orch_worker.runtimes.pytorch import callables, graph
+from orch_worker.runtimes.pytorch.decoder import StaticDecoder
 from orch_worker.runtimes.pytorch.program import Placement
 from orch_worker.sampling import Array, Setting
 
@@ -36,7 +37,7 @@ class OnCpu(sampling.HostTimed):
         if setting.program:
             self._forward = callables.exported(model, place.device)
         else:
-            self._forward = callables.from_onnx(model, self._inputs, place, traced=compiles)
+            self._forward = callables.from_onnx(graph.read(model), self._inputs, place, traced=compiles)
         if compiles:
             self._forward = callables.compiled(self._forward, self._inputs, setting)
         self._outputs: Sequence[torch.Tensor] = []
@@ -63,18 +64,10 @@ class OnCpu(sampling.HostTimed):
 
 class OnCard(OnCpu):
     def __init__(self, model: Path, inputs: Sequence[Array], place: Placement, setting: Setting) -> None:
-        torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = setting.precision == "tf32"
+        facts = _set_up_card(setting)
         super().__init__(model, inputs, place, setting)
-        captured = setting.runtime != "torch-eager"
-        self._step = self._capture().replay if captured else self._launch
-        self.facts.update(
-            cuda=str(torch.version.cuda),
-            cudnn=_cudnn_version(),
-            cudnn_autotuner=True,
-            cuda_graph=captured,
-            tf32=torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32,
-        )
+        self._step = _captured(self._launch) if facts["cuda_graph"] else self._launch
+        self.facts |= facts
 
     def copy_in(self) -> None:
         super().copy_in()
@@ -103,15 +96,30 @@ class OnCard(OnCpu):
         torch.cuda.synchronize()
         return [start.elapsed_time(end) / 1000 / number for start, end in events]
 
-    def _capture(self) -> torch.cuda.CUDAGraph:
-        torch.cuda.synchronize()
-        stream, captured = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        with torch.cuda.stream(stream):
-            for _ in range(_CALLS_BEFORE_CAPTURE):
-                self._launch()
-        with torch.cuda.graph(captured, stream=stream):
-            self._launch()
-        return captured
+
+def _set_up_card(setting: Setting) -> dict[str, str | bool]:
+    """Set what torch is allowed, and return that as facts."""
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = setting.precision == "tf32"
+    return {
+        "cuda": str(torch.version.cuda),
+        "cudnn": _cudnn_version(),
+        "cudnn_autotuner": True,
+        "cuda_graph": setting.runtime != "torch-eager",
+        "tf32": torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32,
+    }
+
+
+def _captured(launch: Callable[[], None]) -> Callable[[], None]:
+    torch.cuda.synchronize()
+    stream, captured = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream):
+        for _ in range(_CALLS_BEFORE_CAPTURE):
+            launch()
+    with torch.cuda.graph(captured, stream=stream):
+        launch()
+    replay: Callable[[], None] = captured.replay
+    return replay
 
 
 @_explained()
@@ -122,6 +130,18 @@ def load(model: Path, inputs: Sequence[Array], setting: Setting) -> OnCpu:
         return OnCpu(model, inputs, place, setting)
     _require_card()
     return OnCard(model, inputs, place, setting)
+
+
+@_explained()
+def load_decoder(model: Path, inputs: Sequence[Array], setting: Setting) -> StaticDecoder:
+    torch.set_num_threads(setting.threads)
+    if not setting.gpu:
+        return StaticDecoder(model, Placement("cpu", False), setting, None)
+    _require_card()
+    facts, place = _set_up_card(setting), Placement("cuda", setting.precision == "fp16")
+    decoder = StaticDecoder(model, place, setting, _captured if facts["cuda_graph"] else None)
+    decoder.facts |= facts
+    return decoder
 
 
 def _require_card() -> None:

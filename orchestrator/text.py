@@ -10,10 +10,20 @@ from datetime import datetime
 from typing import Any
 
 from orchestrator.errors import printable
-from orchestrator.values import Accuracy, Cell, Comparison, Fidelity, Latency, TensorSpec, Workload
+from orchestrator.values import (
+    Accuracy,
+    Cell,
+    Comparison,
+    Fidelity,
+    Generation,
+    Latency,
+    TensorSpec,
+    Workload,
+)
 
 # What a terminal would obey or could not encode: controls, line and direction marks, lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+ONE_STEP = "with --shape sequence_length=1 --shape past_sequence_length=128"  # of a language model
 
 
 def visible(text: str) -> str:
@@ -50,6 +60,17 @@ def fidelity(found: Fidelity) -> str:
     agreement = "" if found.top1_agreement is None else f", top-1 agreement {found.top1_agreement:.1%}"
     samples = f"{found.samples} sample{'s' * (found.samples != 1)}"
     return f"SNR {found.snr_db:.1f} dB, cosine {found.cosine:.4f}{agreement} on {samples}"
+
+
+def generation(found: Generation) -> str:
+    rates = f"{number(found.prompt_tokens_per_s)} prompt tokens/s, {number(found.tokens_per_s)} new tokens/s"
+    return f"first token in {number(found.first_token_ms)} ms, {rates}"
+
+
+def inputs(workload: Workload) -> str:
+    if workload.tokens:
+        return "{} prompt tokens, {} new".format(*workload.tokens)
+    return f"input {', '.join(map(shape, workload.inputs)) or 'none'}"
 
 
 def accuracy(found: Accuracy) -> str:

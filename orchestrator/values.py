@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeGuard, get_args
 
 Status = Literal["queued", "running", "ok", "wrong", "failed", "cancelled"]
 JobStatus = Literal["running", "done", "cancelled", "interrupted"]
@@ -23,6 +23,8 @@ PINNED = ".orch.pinned"  # after an input's name, names the initializer with the
 SELECTIONS = ("Compress", "NonMaxSuppression", "NonZero", "Unique")  # their results vary in size
 STEPS = ".orch.steps"  # after the name of a Loop's first output, names the number of steps that it takes
 NEW_TOKENS = "orch.new_tokens"  # the second input of a workload that generates tokens, after its prompt
+# A generation's telemetry has each as NAME_ms, and for every round as round_NAME_ms.
+TOKEN_TIMES = ("first_token", "next_token")
 INTEGER = "int8_"  # begins the name of each kernel that multiplies quantized values
 PRECISIONS = ("fp32", "fp16", "bf16", "tf32", "int8")
 HALVES = ("fp16", "bf16")
@@ -231,6 +233,15 @@ class Accuracy:
 
     top1: float
     samples: int
+
+
+@dataclass(frozen=True)
+class Generation:
+    """How quickly a language model answers. The rates count every sequence of the batch."""
+
+    first_token_ms: float
+    prompt_tokens_per_s: float
+    tokens_per_s: float  # after the first
 
 
 @dataclass(frozen=True)
@@ -468,6 +479,21 @@ def kernel_counts(kernels: Iterable[Kernel]) -> dict[str, int]:
 def throughput(measurement: Measurement, batch: int) -> float:
     """Items per second, at the median."""
     return 1000 * batch / measurement.latency_ms.median
+
+
+def generation(run: Run) -> Generation | None:
+    workload, measured = run.cell.workload, run.outcome.measurement
+    first, later = (measured.telemetry.get(f"{part}_ms") if measured else None for part in TOKEN_TIMES)
+    if not (workload.tokens and is_time(first) and is_time(later)):
+        return None
+    return Generation(
+        first, 1000 * workload.batch * workload.tokens[0] / first, 1000 * workload.batch / later
+    )
+
+
+def is_time(value: object) -> TypeGuard[float]:
+    """Telemetry may hold anything, when it comes from an exported file."""
+    return isinstance(value, int | float) and 1e-9 < value < 1e12
 
 
 @dataclass(frozen=True)

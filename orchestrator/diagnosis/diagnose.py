@@ -23,7 +23,7 @@ from orchestrator.models.graph import graphs
 from orchestrator.models.graph.integers import is_quantized
 from orchestrator.models.workload import write_arrays
 from orchestrator.request import Request
-from orchestrator.text import one_line, quoted
+from orchestrator.text import ONE_STEP, one_line, quoted
 from orchestrator.values import Check, Reporter, Run, fleet_name, is_missing
 
 
@@ -91,6 +91,10 @@ def diagnose(run: Run, request: Request, out: Path, config: Place, db: Place, re
 
 
 def check_diagnosable(run: Run, out: Path) -> None:
+    if run.cell.workload.tokens:
+        raise InputError(
+            f"run {run.id} generated tokens; submit and diagnose one step of its model, {ONE_STEP}"
+        )
     if run.outcome.status != "wrong":
         raise InputError(
             f"run {run.id} is {run.outcome.status}, not wrong; choose one from: orch history --status wrong"

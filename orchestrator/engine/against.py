@@ -49,6 +49,10 @@ def from_runs(
 
     Nothing is built, as today's compiler may differ.
     """
+    if any(cell.workload.tokens for cell in (*wanted, *(run.cell for run in runs))):
+        raise InputError(
+            "a stored generation is not run again; give --against the old model, or use orch gate"
+        )
     devices = dict.fromkeys(map(fleet_name, wanted))
     runs = [run for run in runs if run.outcome.status == "ok" and run.outcome.artifact]
     runs = [run for run in runs if not is_old(run)] or runs

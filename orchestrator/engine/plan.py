@@ -23,7 +23,7 @@ from orchestrator.models.inputs.images import image_warnings
 from orchestrator.models.source import Shape, Source
 from orchestrator.request import ALL, ModelEntry, Request
 from orchestrator.text import listed, quoted
-from orchestrator.values import Cell, Model, with_threads
+from orchestrator.values import Cell, Model, Workload, with_threads
 
 MAX_RUNS = 5000
 
@@ -42,7 +42,7 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
     check_pretrained(entries)
     check_options(request, [source for _, source in loaded])
     claimed = {name for _, source in loaded for name in models.input_names(source)}
-    prepared = {}
+    prepared = dict[Workload, Prepared]()
     for entry, model, source, point in _swept(entries, loaded):
         if request.new_tokens:
             prepared |= {each.workload: each for each in generations(request, entry, model, source, cache)}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
-from orchestrator.values import Latency, Phases, Run
+from orchestrator.values import Latency, Phases, Run, generation
 
 COLUMNS = (
     *("id", "job", "model", "device", "runtime", "schedule", "batch", "precision", "status"),
@@ -83,5 +83,6 @@ def varying_fields(run: Run) -> dict[str, Any]:
         "telemetry": measured.telemetry if measured else {},
         "fidelity": vars(measured.fidelity) if measured and measured.fidelity else {},
         "accuracy": vars(measured.accuracy) if measured and measured.accuracy else {},
+        "generation": vars(found) if (found := generation(run)) else {},
     }
     return {f"{group}.{name}": value for group, facts in groups.items() for name, value in facts.items()}

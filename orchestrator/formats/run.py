@@ -20,6 +20,7 @@ from orchestrator.values import (
     Round,
     Run,
     Worker,
+    generation,
     kernel_counts,
     throughput,
 )
@@ -78,6 +79,7 @@ _RUN = {
     "check": "outcome.check",
     "fidelity": "outcome.measurement.fidelity",
     "accuracy": "outcome.measurement.accuracy",
+    "generation": lambda run: (found := generation(run)) and vars(found),
     "top5": ("outcome.top5", Annotated[tuple[Prediction, ...], Field(min_length=1, max_length=5)]),
     # An object even for a baseline, which has no artifact but may upload its model.
     "artifact": {**within("outcome.artifact", ARTIFACT), "uploaded_bytes": ("outcome.uploaded_bytes", Large)},

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from orchestrator import stats
 from orchestrator.history.facts import (
@@ -144,11 +144,14 @@ def _comparable(old: Run, new: Run) -> bool:
 
 
 def _judged(pairs: Mapping[int, Pair], threshold: float) -> dict[int, GateCell]:
-    intervals = [(each.comparison.ci_low, each.comparison.ci_high) for each in pairs.values()]
+    """A generation is judged by the worse of its first token and its later ones: neither hides the other."""
+    held = {key: list(found.parts.values()) or [found.comparison] for key, found in pairs.items()}
+    slower = iter(stats.slowdowns([(each.ci_low, each.ci_high) for its in held.values() for each in its]))
     cells = {}
-    for (key, found), slower in zip(pairs.items(), stats.slowdowns(intervals), strict=True):
-        result = _result(found, slower, threshold)
-        undecided = result != "regression" and found.comparison.ci_high > 1 + threshold
+    for key, found in pairs.items():
+        results = [_result(each, found.paired, next(slower), threshold) for each in held[key]]
+        result = min(results, key=get_args(Result).index)
+        undecided = result != "regression" and any(each.ci_high > 1 + threshold for each in held[key])
         cells[key] = GateCell(result, found.a, found.b, found, undecided=undecided)
     return cells
 
@@ -169,11 +172,11 @@ def _sound(run: Run) -> bool:
     return rankable(run) and not disturbances(run)
 
 
-def _result(found: Pair, slower: bool, threshold: float) -> Result:
-    if found.comparison.ratio <= 1 + threshold:
+def _result(found: Comparison, paired: bool, slower: bool, threshold: float) -> Result:
+    if found.ratio <= 1 + threshold:
         return "passed"
     # Paired rounds can narrow an interval until it clears the threshold, so nothing less counts for them.
-    settled = not found.paired or found.comparison.ci_low > 1 + threshold
+    settled = not paired or found.ci_low > 1 + threshold
     return "regression" if slower and settled else "inconclusive"
 
 

@@ -1,13 +1,22 @@
 """Which runs may be compared, and what comparing them shows. Nothing here reads the database."""
 
 import statistics
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from orchestrator import stats
 from orchestrator.errors import NoAnswerError
 from orchestrator.history.facts import Difference, differences, place, unasked_differences, unfairness, work
-from orchestrator.values import Comparison, Measurement, Run, RunWarning, counterpart, is_old
+from orchestrator.values import (
+    TOKEN_TIMES,
+    Comparison,
+    Measurement,
+    Run,
+    RunWarning,
+    counterpart,
+    is_old,
+    is_time,
+)
 
 # The medians of the same code on the same worker in other jobs, for the runs being compared.
 Repeats = Callable[[Run, Run], Iterable[Sequence[float]]]
@@ -24,6 +33,7 @@ class Pair:
     differences: tuple[Difference, ...]
     warnings: tuple[RunWarning, ...]
     paired: bool = False  # they took turns in bursts
+    parts: Mapping[str, Comparison] = field(default_factory=dict)  # of two generations: by TOKEN_TIMES
 
 
 @dataclass(frozen=True)
@@ -48,13 +58,25 @@ def pair(a: Run, b: Run, repeats: Repeats = no_repeats) -> Pair:
     medians_a, medians_b = measured(a).round_medians_ms, measured(b).round_medians_ms
     ratios = round_ratios(a, b)
     interleaved = bool(ratios) or _interleaved(a, b)
-    if ratios:
-        ratio = stats.paired_ratio(ratios)
-    else:
-        allowance = None if interleaved else stats.job_allowance(repeats(a, b), (medians_a, medians_b))
-        ratio = stats.ratio(medians_a, medians_b, allowance)
-    comparison = Comparison(ratio.ratio, ratio.ci_low, ratio.ci_high, ratio.verdict)
-    return Pair(a, b, comparison, interleaved, differences(a, b), _warnings(a, b, bool(ratios)), bool(ratios))
+    allowance = None if interleaved else stats.job_allowance(repeats(a, b), (medians_a, medians_b))
+
+    def compared(of_a: Sequence[float], of_b: Sequence[float], paired: Sequence[float]) -> Comparison:
+        ratio = stats.paired_ratio(paired) if paired else stats.ratio(of_a, of_b, allowance)
+        return Comparison(ratio.ratio, ratio.ci_low, ratio.ci_high, ratio.verdict)
+
+    parts = {  # runs that are paired share their first rounds
+        part: compared(of_a, of_b, [y / x for x, y in zip(of_a, of_b, strict=False)][: len(ratios)])
+        for part in TOKEN_TIMES
+        if (of_a := _by_round(a, part)) and (of_b := _by_round(b, part))
+    }
+    about = differences(a, b), _warnings(a, b, bool(ratios))
+    return Pair(a, b, compared(medians_a, medians_b, ratios), interleaved, *about, bool(ratios), parts)
+
+
+def _by_round(run: Run, part: str) -> Sequence[float]:
+    times = measured(run).telemetry.get(f"round_{part}_ms")
+    whole = isinstance(times, list) and len(times) == len(measured(run).round_medians_ms)
+    return times if whole and times and all(map(is_time, times)) else ()
 
 
 def round_ratios(a: Run, b: Run) -> list[float]:

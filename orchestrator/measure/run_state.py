@@ -19,6 +19,7 @@ from orchestrator.measure.top5 import top5
 from orchestrator.measure.values import Limits, ReadyRun, timeout_message
 from orchestrator.measure.warnings import Evidence, warnings_for
 from orchestrator.values import (
+    TOKEN_TIMES,
     Blob,
     Check,
     Latency,
@@ -258,6 +259,8 @@ class RunState:
 def summarize(rounds: Sequence[Round], stopped: Stop) -> Measurement:
     samples = [each.samples_ms for each in rounds]
     summary = stats.describe(samples)
+    names = [name for part in TOKEN_TIMES if (name := f"{part}_ms") in rounds[0].telemetry]
+    by_round = {f"round_{name}": [each.telemetry[name] for each in rounds] for name in names}
     return Measurement(
         latency_ms=protocol.build(Latency, dataclasses.asdict(summary)),
         phases_ms=Phases(**merged([dataclasses.asdict(each.phases_ms) for each in rounds])),
@@ -265,7 +268,7 @@ def summarize(rounds: Sequence[Round], stopped: Stop) -> Measurement:
         samples=summary.samples,
         outliers=summary.outliers,
         stopped=stopped,
-        telemetry=merged([each.telemetry for each in rounds]),
+        telemetry=merged([each.telemetry for each in rounds]) | by_round,
     )
 
 

@@ -7,6 +7,7 @@ from orchestrator.errors import InputError
 from orchestrator.home import Place
 from orchestrator.jobs.rerun import plan_rerun
 from orchestrator.measure.values import ReadyProfile
+from orchestrator.text import ONE_STEP
 from orchestrator.values import Blob, Job, Run
 
 
@@ -18,6 +19,8 @@ def subject_of(run: Run, job: Job, cache: Cache, config: Place) -> ReadyProfile:
     artifact = run.outcome.artifact
     if run.cell.runtime != "tvm":
         raise InputError(f"run {run.id} is of {run.cell.runtime}, whose kernels are not ours; name a tvm run")
+    if run.cell.workload.tokens:
+        raise InputError(f"run {run.id} generated tokens; profile one step of its model, {ONE_STEP}")
     if artifact is None:
         raise InputError(f"run {run.id} ({run.outcome.status}) has no artifact; see: orch show {run.id}")
     library = library_of(artifact, cache)

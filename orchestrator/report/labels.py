@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator import text
 from orchestrator.history.facts import Difference, allowances, device_label, is_cold
-from orchestrator.values import Run
+from orchestrator.history.pairing import Pair
+from orchestrator.values import TOKEN_TIMES, Run, generation
 
 _PER_JOB = ("artifact", "input values")  # they follow from other differences, or say little
 
@@ -83,11 +84,23 @@ def allowed(runs: Iterable[Run]) -> list[str]:
 
 
 def quality(run: Run) -> dict[str, str]:
-    """A run's fidelity and accuracy, where it has them."""
+    """A run's fidelity, accuracy and rates of tokens, where it has them."""
     if not (measured := run.outcome.measurement):
         return {}
     found = {"fidelity": text.fidelity(measured.fidelity)} if measured.fidelity else {}
+    if run.outcome.status == "ok" and (rates := generation(run)):
+        found["generation"] = text.generation(rates)
     return found | ({"accuracy": text.accuracy(measured.accuracy)} if measured.accuracy else {})
+
+
+def parts(pair: Pair | None) -> dict[str, str]:
+    """For two generations, the ratios of their times to the first token and to each next one."""
+    found = pair.parts if pair else {}
+    return {part.replace("_", " "): text.ratio(found[part]) if part in found else "" for part in TOKEN_TIMES}
+
+
+def parts_text(pair: Pair) -> str:
+    return ", ".join(f"{part} {ratio}" for part, ratio in parts(pair).items() if ratio)
 
 
 def device_remarks(run: Run) -> list[str]:

@@ -36,7 +36,8 @@ def _rewritten(graph: Graph, node: Node, read: set[str], rules: Rules, dtypes: S
         return [node]
     try:
         require(all(name in graph.shapes for name in node.inputs + node.outputs))
-        require(all(0 not in graph.shapes[name] for name in (node.inputs[0], *node.outputs)))
+        empty = any(0 in graph.shapes[name] for name in (node.inputs[0], *node.outputs))
+        require(not empty or proto.op_type in ("Concat", "Split"))  # they only skip an empty part
         require(proto.op_type == "Split" or read.isdisjoint(node.outputs[1:]))
         require(
             proto.op_type in _RESHAPES or dtypes >= {graph.dtypes[node.inputs[0]], graph.dtypes[node.output]}
@@ -46,7 +47,9 @@ def _rewritten(graph: Graph, node: Node, read: set[str], rules: Rules, dtypes: S
     except NoRule:
         return [node]
     for result, name in zip([results] if isinstance(results, str) else results, node.outputs, strict=False):
-        if r.nodes and r.nodes[-1].output == result:
+        if 0 in graph.shapes[name]:
+            graph.constant(np.zeros(graph.shapes[name], graph.dtypes[name]), name)
+        elif r.nodes and r.nodes[-1].output == result:
             r.nodes[-1] = replace(r.nodes[-1], outputs=(name,))
         else:
             r.nodes.append(Node(Reshape(), (result,), (name,), node.sources))
@@ -195,6 +198,11 @@ def _split(r: Rewriter) -> list[str]:
     return [_part(r, axis, sum(extents[:i]), extent) for i, extent in enumerate(extents)]
 
 
+def _concat(r: Rewriter) -> str:
+    parts = [name for name in r.inputs if 0 not in r.shape(name)]
+    return r.emit(Concat(r.axis(0)), parts, r.out_shape) if parts[1:] else parts[0]
+
+
 def _gather(r: Rewriter) -> str:
     axis, index = r.axis(0), r.graph.number(r.inputs[1])
     if index is None:
@@ -225,7 +233,7 @@ REWRITES: Rules = {
     "BatchNormalization": _batch_norm,
     "Cast": lambda r: r.x,  # from float32 to float32
     "Clip": _clip,
-    "Concat": lambda r: r.emit(Concat(r.axis(0)), (i for i in r.inputs if 0 not in r.shape(i)), r.out_shape),
+    "Concat": _concat,
     "Conv": windows.conv,
     "ConvTranspose": windows.conv_transpose,
     "DepthToSpace": _depth_to_space,

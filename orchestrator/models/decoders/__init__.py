@@ -29,7 +29,7 @@ def prepare(
         write_arrays(path, (seeded.integers(each.name, each.shape, words).astype("int64") for each in specs))
 
     def change(light: ModelProto) -> ModelProto:
-        return phases.static(graphs.converted(light, OPSET), source.inputs, batch, prompt, prompt + new)
+        return phases.static(graphs.converted(light, OPSET), len(source.inputs), batch, prompt, prompt + new)
 
     graph = _graph(source, cache, ("phases", batch, prompt, new), change)
     feed = memo.cached_blob(cache, memo.key_of("tokens", source.key, batch, prompt, new), ".npz", write_feed)
@@ -56,7 +56,7 @@ def _graph(source: Source, cache: Cache, key: object, change: Callable[[ModelPro
 
     def write(path: Path) -> None:
         try:
-            light = change(skeleton.read(source.skeleton))
+            light = change(phases.with_head_sizes(skeleton.read(source.skeleton)))
         except phases.NoDecoderError as error:
             raise InputError(f"{quoted(source.name)} cannot generate tokens: {error}") from None
         skeleton.join(light, len(source.inputs), source.skeleton, source.weights.path, path, external=True)

@@ -18,6 +18,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 from orch_worker import decoders
 from orch_worker.decoders import DOMAIN
 from orchestrator.models.graph import graphs
+from orchestrator.models.graph.validate import declared_inputs
 from orchestrator.models.source import Input, Shape
 from orchestrator.text import listed, quoted
 
@@ -32,10 +33,11 @@ class NoDecoderError(Exception):
     """Why a graph cannot generate tokens, and what to do."""
 
 
-def static(light: ModelProto, inputs: Sequence[Input], batch: int, prompt: int, room: int) -> ModelProto:
+def static(light: ModelProto, inputs: int, batch: int, prompt: int, room: int) -> ModelProto:
     """The model as one node that holds the phases, for a cache with `room` for this many tokens."""
     pasts, presents = _cache_names(light.graph)
-    declared, tokens = {each.name: each for each in inputs}, np.zeros((batch, prompt), np.int64)
+    declared = {each.name: each for each in declared_inputs(light.graph)[:inputs]}
+    tokens = np.zeros((batch, prompt), np.int64)
     if not (pasts and len(pasts) == len(presents) and "input_ids" in declared):
         raise NoDecoderError(f"it takes no input_ids, or keeps no cache of keys and values; {_EXPORT}")
     if other := [n for n in declared if n not in pasts and decoders.given(n, tokens, 0) is None]:
@@ -65,6 +67,29 @@ def dynamic(light: ModelProto) -> ModelProto:
     return light
 
 
+def with_head_sizes(light: ModelProto) -> ModelProto:
+    """Where the size of a cache's heads is only a name, take it from the product that makes the queries."""
+    graph, shapes = light.graph, _stored_shapes(light.graph)
+    makers, inputs = (
+        {out: node for node in graph.node for out in node.output},
+        {x.name: x for x in graph.input},
+    )
+    for node in (node for node in graph.node if node.op_type == "GroupQueryAttention"):
+        product: NodeProto | None = node
+        while product and not product.op_type.startswith("MatMul"):
+            product = makers.get(product.input[0]) if product.input else None
+        width = product and graphs.attribute(product, "N", shapes.get(product.input[1], [0])[-1])
+        heads = graphs.attribute(node, "num_heads") + 2 * graphs.attribute(node, "kv_num_heads") * (
+            not node.input[1]
+        )
+        for past in (inputs[name] for name in node.input[3:5] if name in inputs):
+            for size in (
+                each for each in past.type.tensor_type.shape.dim[3:] if width and not each.dim_value
+            ):
+                size.dim_value = (width or 0) // heads
+    return light
+
+
 def vocabulary(graph: GraphProto) -> int:
     size = [0, *(each.dim_value for each in graph.output[0].type.tensor_type.shape.dim)][-1]
     return size or max(_table_rows(graph, ("Gather",), 0), default=_FEW_WORDS)
@@ -81,11 +106,15 @@ def _positions(graph: GraphProto) -> float:
 
 
 def _table_rows(graph: GraphProto, kinds: Sequence[str], place: int, by: set[str] | None = None) -> list[int]:
-    shapes = {each.name: [d.dim_value for d in each.type.tensor_type.shape.dim] for each in graph.input}
-    shapes |= {name: list(each.dims) for name, each in graphs.constants(graph).items()}
+    shapes = _stored_shapes(graph)
     nodes = (n for n in graphs.all_nodes(graph) if n.op_type in kinds and (by is None or n.input[1] in by))
     tables = (shapes.get(name, []) for node in nodes for name in node.input[place : place + 1])
     return [shape[0] for shape in tables if len(shape) == 2 and shape[0]]
+
+
+def _stored_shapes(graph: GraphProto) -> dict[str, list[int]]:
+    shapes = {each.name: [d.dim_value for d in each.type.tensor_type.shape.dim] for each in graph.input}
+    return shapes | {name: list(each.dims) for name, each in graphs.constants(graph).items()}
 
 
 def _cache_names(graph: GraphProto) -> tuple[list[str], list[str]]:
@@ -117,7 +146,8 @@ def _score_last(graph: GraphProto) -> None:
             last, node.output[0], at = node.output[0], whole, nodes.index(node) + 1
         cut = helper.make_node("Slice", [whole, *(each.output[0] for each in bounds)], [last])
         graphs.set_nodes(graph, [*nodes[:at], *bounds, cut, *nodes[at:]])
-    graph.output[0].type.tensor_type.ClearField("shape")
+    if graph.output[0].type.HasField("tensor_type"):
+        graph.output[0].type.tensor_type.ClearField("shape")
 
 
 def _constant(name: str, value: NDArray[Any]) -> NodeProto:
@@ -206,7 +236,7 @@ class _Phase:
                 value = decoders.given(name, np.zeros(self._tokens), position)
                 self._first.append(_constant(name, np.asarray(value, each.dtype)))
 
-    def _op(self, kind: str, *inputs: str | NDArray[Any], out: str = "", **attributes: int) -> str:
+    def _op(self, kind: str, *inputs: str | NDArray[Any], out: str = "", **attributes: Any) -> str:
         names = [x if isinstance(x, str) else f"orch.{len(self._first)}.{i}" for i, x in enumerate(inputs)]
         self._first += (_constant(n, x) for n, x in zip(names, inputs, strict=True) if not isinstance(x, str))
         self._first.append(helper.make_node(kind, names, [out or f"orch.{len(self._first)}"], **attributes))
@@ -228,12 +258,13 @@ class _Phase:
             or any(inputs[place] for place in unusual)
             or given.get("softcap")
             or given.get("smooth_softmax", 0) > 0
-            or 0 < given.get("local_window_size", -1) < room
         ):
             raise NoDecoderError(
                 f"its {node.op_type} node {quoted(node.name or node.output[0])} uses the cache in a way that "
                 f"cannot be kept in place; {_EXPORT}"
             )
+        if 0 < (window := given.get("local_window_size", -1)) < room:
+            raise NoDecoderError(f"it attends to a window of {window} tokens; ask for no more in all")
         tables = inputs[7:9] if given.get("do_rotary") else []
         return helper.make_node(
             "Attend",

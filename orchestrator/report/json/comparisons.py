@@ -118,6 +118,7 @@ def pair_record(pair: Pair) -> dict[str, Any]:
         "b": pair.b.id,
         "interleaved": pair.interleaved,
         "paired": pair.paired,
+        "generation": {part: asdict(each) for part, each in pair.parts.items()} or None,
         "differences": [asdict(difference) for difference in pair.differences],
         "warnings": [asdict(warning) for warning in pair.warnings],
     }

@@ -36,7 +36,7 @@ def workload_labels(examples: Sequence[Run]) -> list[dict[str, Any]]:
         family[index] = workload
         marks = ["cold cache"] if is_cold(run) else []
         marks += [f"graph {text.fact('graph', model.graph_hash)}"] if len(graphs[model.name]) > 1 else []
-        shapes = f"input {', '.join(map(text.shape, workload.inputs)) or 'none'}"
+        shapes = text.inputs(workload)
         labels[index] = {
             "model": clip(model.name),
             "batch": workload.batch,

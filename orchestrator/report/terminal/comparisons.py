@@ -27,6 +27,7 @@ def matching_summary(matching: Matching) -> RenderableType:
             "B ms": text.number(median_ms(pair.b)),
             "B over A": text.ratio(pair.comparison),
             "verdict": pair.comparison.verdict,
+            **labels.parts(pair),
             "": bar(pair.comparison.ratio, largest, BAR_WIDTH) if len(pairs) > 1 else "",
         }
         for name, pair in zip(names, pairs, strict=False)

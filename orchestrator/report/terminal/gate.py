@@ -51,6 +51,7 @@ def rows(gate: Gate) -> list[dict[str, str]]:
             "baseline ms": _time(cell.baseline),
             "job ms": _time(cell.run),
             "ratio": text.ratio(cell.pair.comparison) if cell.pair else "-",
+            **(labels.parts(cell.pair) if any(each.pair and each.pair.parts for each in gate.cells) else {}),
             "result": "undecided" if cell.undecided else cell.result,
         }
         for name, cell in zip(names(gate), gate.cells, strict=True)
@@ -71,6 +72,8 @@ def explanation(cell: GateCell) -> str:
         return cell.reason or ""
     a, b = cell.pair.a, cell.pair.b
     found = f"{_time(a)} -> {_time(b)} ms, {text.ratio(cell.pair.comparison)}"
+    if cell.pair.parts:
+        found += f" ({labels.parts_text(cell.pair)})"
     if cell.undecided:
         how = (
             "with this --threshold and a longer --max-time"

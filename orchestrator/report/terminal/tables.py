@@ -12,12 +12,23 @@ from orchestrator.report import labels
 from orchestrator.report.labels import device_remarks
 from orchestrator.report.terminal.layout import Fields, Grid, Line, bar
 from orchestrator.report.terminal.predictions import top5_summary
-from orchestrator.values import Run, is_old, kernel_counts, throughput
+from orchestrator.values import Run, generation, is_old, kernel_counts, throughput
 
 BAR_WIDTH = 8
 
 _UNNOTICED = 1.02  # a gap between a paired ratio's interval and the ratio of the medians beside it
-_NUMBERS = ("run", "job", "batch", "median ms", "95% interval", "items/s", "peak MB")
+_NUMBERS = (
+    "run",
+    "job",
+    "batch",
+    "median ms",
+    "95% interval",
+    "items/s",
+    "peak MB",
+    "first ms",
+    "prompt/s",
+    "tokens/s",
+)
 _VERDICTS = {
     "faster": "is faster than",
     "slower": "is slower than",
@@ -108,7 +119,7 @@ def pair_summary(pair: Pair) -> RenderableType:
         for side, run in (("A", a), ("B", b))
     ]
     parts: list[RenderableType] = [
-        Grid(rows, right=_NUMBERS, optional=("peak MB", "items/s", "check", "kernels")),
+        Grid(rows, right=_NUMBERS, optional=("peak MB", "items/s", "prompt/s", "check", "kernels")),
         Line(),
     ]
     parts += [
@@ -117,6 +128,8 @@ def pair_summary(pair: Pair) -> RenderableType:
     parts += [*map(Line, labels.allowed((a, b))), *cautions([pair])]
     verdict = f"Run {b.id} {_VERDICTS[pair.comparison.verdict]} run {a.id}"
     parts.append(Line(f"{verdict}: {text.ratio(pair.comparison)} its latency.", bold=True))
+    if pair.parts:
+        parts.append(Line(f"By part: {labels.parts_text(pair)}."))
     if pair.paired:
         parts.append(Line("They took turns in paired rounds, and the ratio is that of the pairs."))
     elif not pair.interleaved:
@@ -148,9 +161,10 @@ def cautions(pairs: Sequence[Pair], of_work: bool = True) -> list[RenderableType
 
 def _title(run: Run) -> str:
     workload = run.cell.workload
-    shapes = ", ".join(map(text.shape, workload.inputs)) or "none"
     cache = ", cold cache" if is_cold(run) else ""
-    return f"{workload.model.name}, batch {workload.batch}, {workload.precision}, input {shapes}{cache}"
+    return (
+        f"{workload.model.name}, batch {workload.batch}, {workload.precision}, {text.inputs(workload)}{cache}"
+    )
 
 
 def _downloads(runs: Sequence[Run]) -> list[Line]:
@@ -166,7 +180,8 @@ def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
         row[""] = bar(median_ms(run), median_ms(ranking.ranked[-1]), BAR_WIDTH)
     yield Grid(rows, right=_NUMBERS, picture="")
     for run in ranking.ranked:
-        if remarks := [*allowances(run), *device_remarks(run), *labels.quality(run).values()]:
+        quality = (words for name, words in labels.quality(run).items() if name != "generation")
+        if remarks := [*allowances(run), *device_remarks(run), *quality]:
             yield Line(f"Run {run.id}: {', '.join(remarks)}.")
     if ranking.pairs:
         fastest = ranking.ranked[0]
@@ -183,6 +198,8 @@ def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
             for pair in ranking.pairs
         ]
         yield Grid(ratios, headings=False, indent="  ")
+        for pair in (each for each in ranking.pairs if each.parts):
+            yield Line(f"Run {pair.b.id}: {labels.parts_text(pair)}.")
         yield from cautions(ranking.pairs)
     if ranking.unranked:
         yield Line()
@@ -197,13 +214,19 @@ def _result(run: Run, scheduled: bool) -> dict[str, str]:
     outcome = run.outcome
     measurement = outcome.measurement if outcome.status == "ok" else None
     counts = kernel_counts(outcome.artifact.kernels).values() if outcome.artifact else ()
+    rates = generation(run) if measurement else None
     return {
         "run": str(run.id),
         "device": device_label(run),
         "runtime": _runtime(run, scheduled),
         "median ms": text.number(measurement.latency_ms.median) if measurement else outcome.status,
         "95% interval": text.interval(measurement.latency_ms) if measurement else "",
-        "items/s": text.number(throughput(measurement, run.cell.workload.batch)) if measurement else "",
+        "items/s": text.number(throughput(measurement, run.cell.workload.batch))
+        if measurement and not rates
+        else "",
+        "first ms": text.number(rates.first_token_ms) if rates else "",
+        "prompt/s": text.number(rates.prompt_tokens_per_s) if rates else "",
+        "tokens/s": text.number(rates.tokens_per_s) if rates else "",
         "peak MB": f"{memory / 1e6:.0f}" if (memory := labels.peak_memory(run)) else "",
         "check": outcome.check.status if outcome.status in ("ok", "wrong") else "",
         "kernels": "/".join(map(str, counts)),

@@ -26,7 +26,6 @@ class BoundDecoder:
             )
             for each in map(declared.__getitem__, self._pasts)
         ]
-        self._result: Array | None = None
 
     def forward(self, tokens: Array, position: int) -> Array:
         binding = self._binding
@@ -42,13 +41,10 @@ class BoundDecoder:
             binding.bind_output(present, self._device)
         for name, dtype in self._types.items():
             binding.bind_cpu_input(name, np.asarray(decoders.given(name, tokens, position), dtype))
-        if self._result is None:  # the first call tells their shape
-            binding.bind_output(self._logits)
+        binding.bind_output(self._logits)
         self._session.run_with_iobinding(binding)
-        if self._result is None:
-            self._result = binding.get_outputs()[-1].numpy().copy()
-            binding.bind_ortvalue_output(self._logits, OrtValue.ortvalue_from_numpy(self._result))
-        return self._result[:, -1]
+        logits: Array = binding.get_outputs_as_ortvaluevector()[len(self._presents)].numpy()[:, -1]
+        return logits
 
 
 def _dtype(declared: Any) -> str:

@@ -41,7 +41,8 @@ def choose_attend(spec: Spec, machine: Machine) -> Params | None:
 
 
 def emit_attend(spec: Spec, p: Params) -> PrimFunc:
-    assert isinstance(spec.core, Attend)
+    core = spec.core
+    assert isinstance(core, Attend)
     (batch, heads, size), cache, (lanes, team) = spec.out.shape, spec.inputs[4], _team(spec)
     group, pairs = heads // cache.shape[1], spec.inputs[6].shape[1] if spec.inputs[6:] else 0
 
@@ -51,9 +52,9 @@ def emit_attend(spec: Spec, p: Params) -> PrimFunc:
 
         if not (turned and pairs):
             return f"[=](int i) {{ return {x('i')}; }}"
-        pair, second = ("i / 2", "i % 2") if spec.core.interleaved else (f"i % {pairs}", f"i / {pairs}")
+        pair, second = ("i / 2", "i % 2") if core.interleaved else (f"i % {pairs}", f"i / {pairs}")
         cos, sin = (f"widen(input{n}[{at(spec.inputs[n], ['position', pair])}])" for n in (6, 7))
-        other = x("i ^ 1" if spec.core.interleaved else f"(i + {pairs}) % {2 * pairs}")
+        other = x("i ^ 1" if core.interleaved else f"(i + {pairs}) % {2 * pairs}")
         rotated = f"{x('i')} * {cos} + ({second} ? 1 : -1) * {other} * {sin}"
         kept = f"i >= {2 * pairs} ? {x('i')} : " if 2 * pairs < size else ""
         return f"[=](int i) {{ return {kept}{rotated}; }}"
@@ -65,7 +66,7 @@ __device__ unsigned {SELF}_arrivals[{batch * heads}];"""
   const unsigned z = blockIdx.x / {p.splits}, b = z / {heads}, head = z % {heads}, own = head / {group};
   const int position = {_clamped("input3", cache.shape[2] - 1)}, first = {at(cache, ["b", "own", "0", "0"])};
   attend_to_cache<{size}, {lanes}, {team}, {_THREADS}, {_HELD}, {p.splits}>(
-    position, {number(spec.core.scale)}, head % {group} == 0, input4 + first, input5 + first,
+    position, {number(core.scale)}, head % {group} == 0, input4 + first, input5 + first,
     {SELF}_sums[z], {SELF}_scales[z], {SELF}_arrivals + z,
     {side(0, "head", True)},
     {side(1, "own", True)},

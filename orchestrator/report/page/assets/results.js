@@ -43,6 +43,7 @@ function comparisonNotes(shown, newest) {
   const hardware = (run) => span("soft", `${run.place.label} ran on ${run.worker?.summary ?? "unknown hardware"}.`);
   const unranked = (run) => span("bad", `${run.place.label}: its newest run, ${run.id}, is not ranked (${run.status}).`);
   return [
+    ...shown.filter((run) => run.generation).map((run) => span("", `${run.place.label}: ${run.generation}.`)),
     ...newest.filter((run) => !run.ms).slice(0, MOST_ROWS).map(unranked),
     ...cautions.map((index) => span("warn", data.cautions[index])),
     ...distinct(shown.flatMap((run) => run.warnings.map(([code]) => code))).map(warned),

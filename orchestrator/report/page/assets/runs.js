@@ -59,6 +59,7 @@ function runDetail(run) {
     run.problem ?? [],
     ...run.warnings,
     ["measured", run.remarks],
+    ["generation", run.generation],
     ["fidelity", run.fidelity],
     ["accuracy", run.accuracy],
     ...(run.worker?.facts ?? []),

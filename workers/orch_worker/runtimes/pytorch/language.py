@@ -12,14 +12,14 @@ def _rms_norm(x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, s
     return F.rms_norm(x, x.shape[axis:], scale, epsilon)
 
 
-def _skip_norm(x: Tensor, skip: Tensor, scale: Tensor, epsilon: float = 1e-12) -> tuple[Tensor, ...]:
+def _skip_norm(x: Tensor, skip: Tensor, scale: Tensor, epsilon: float = 1e-12) -> tuple[Any, ...]:
     total = x + skip
-    return _rms_norm(total, scale, epsilon=epsilon), total, total, total  # exports never ask for the middle
+    return _rms_norm(total, scale, epsilon=epsilon), None, None, total
 
 
-def _turned(x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
+def _turned(x: Tensor, tables: Any, interleaved: int) -> Tensor:
     """Rotate (batch, heads, tokens, size), given a row of each table for each token."""
-    half = cos.shape[-1]
+    (cos, sin), half = tables, tables[0].shape[-1]
     a, b = x[..., : 2 * half].unflatten(-1, (half, 2) if interleaved else (2, half)).unbind(interleaved - 2)
     turned = torch.stack((a * cos - b * sin, b * cos + a * sin), interleaved - 2).flatten(-2)
     return turned if 2 * half == x.shape[-1] else torch.cat((turned, x[..., 2 * half :]), -1)
@@ -36,7 +36,7 @@ def _rotary(
 ) -> Tensor:
     size = x.shape[-1] // num_heads if num_heads else 2 * cos.shape[-1]
     heads = x if x.ndim == 4 else _heads(x, size)
-    turned = _turned(heads, cos[places].unsqueeze(1), sin[places].unsqueeze(1), interleaved)
+    turned = _turned(heads, [each[places].unsqueeze(1) for each in (cos, sin)], interleaved)
     return turned if x.ndim == 4 else turned.transpose(1, 2).flatten(2)
 
 
@@ -48,9 +48,9 @@ def _split(sides: tuple[Any, ...], shared: int, size: int, tables: Any, interlea
     """The heads of the queries, keys and values, which may come as one tensor, rotated by any `tables`."""
     if sides[1] is not None:
         query, key, value = (_heads(each, size) for each in sides)
-        return [*(_turned(x, *tables, interleaved) if tables else x for x in (query, key)), value]
+        return [*(_turned(x, tables, interleaved) if tables else x for x in (query, key)), value]
     whole = _heads(sides[0], size)
-    both = _turned(whole[:, :-shared], *tables, interleaved) if tables else whole[:, :-shared]
+    both = _turned(whole[:, :-shared], tables, interleaved) if tables else whole[:, :-shared]
     return [both[:, :-shared], both[:, -shared:], whole[:, -shared:]]
 
 

@@ -137,9 +137,10 @@ def _evaluate(node: Node, operands: Sequence[Tensor | None], needed: set[str]) -
     except (NotImplementedError, TypeError, KeyError) as error:
         raise _cannot(node, str(error).partition("\n")[0]) from error
     results = result if isinstance(result, tuple) else (result,)
-    if needed.intersection(node.outputs[len(results) :]):
+    found = {name: each for name, each in zip(node.outputs, results, strict=False) if each is not None}
+    if needed.intersection(node.outputs) - {"", *found}:
         raise _cannot(node, "only its first output is supported")
-    return dict(zip(node.outputs, results, strict=False))
+    return found
 
 
 def _cannot(node: Node, why: str) -> FaultError:

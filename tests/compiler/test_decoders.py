@@ -1,0 +1,120 @@
+"""Each runtime's loop over a cache, against one pass over all the tokens."""
+
+import importlib
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from orch_worker import sampling
+from orch_worker.hardware import nvrtc
+from orch_worker.host.cache import Cache
+from orch_worker.runtimes import RUNTIMES
+from orch_worker.sampling import Setting
+from orch_worker.scenarios.generate import Generation
+from orchestrator import models
+from orchestrator.compiler import build
+from orchestrator.compiler.lower.weights import Weights
+from orchestrator.compiler.schedules.cuda.machine import Machine
+from orchestrator.compiler.target.targets import from_config
+from orchestrator.models import decoders
+from tests.compiler.cases import rules
+from tests.compiler.schedules.emulator import emulate
+from tests.compiler.schedules.test_cuda import card, needs_gcc
+from tests.decoders import FORMS, LAYERS, decoder, logits_in_one_pass
+
+
+class Case:
+    def __init__(self, folder, form, batch=1, prompt=7, new=5, size=16):
+        self.folder, self.path = folder, decoder(folder / "model.onnx", form, size)
+        with Cache(folder / "cache", 10**9) as cache:
+            model, source = models.load_model(self.path, cache)
+            files = decoders.prepare(model, source, cache, batch, prompt, new)[1]
+            self.graphs = {"static": files.graph.path, "dynamic": decoders.as_deployed(source, cache).path}
+            self.graphs = {name: Path(shutil.copy(path, folder)) for name, path in self.graphs.items()}
+            shutil.copy(source.weights.path, folder)
+            self.tokens = sampling.unpack(files.feed.path)
+
+    def build(self, target="llvm", precision="fp32"):
+        out, weights = self.folder / "model.so", Weights(self.folder)
+        return build.build(
+            self.graphs["static"], from_config(target), "default", out, precision, weights=weights
+        )
+
+    def check(self, runtime="tvm", gpu=False, precision="fp32", tolerance=1e-4):
+        model = self.folder / "model.so" if runtime == "tvm" else self.graphs[RUNTIMES[runtime].decoders]
+        module = importlib.import_module(RUNTIMES[runtime].module)
+        loaded = module.load_decoder(model, self.tokens, Setting(runtime, 1, gpu, precision, self.folder))
+        # The second generation finds the cache full of other tokens.
+        for tokens in ([np.flip(each, 1).copy() for each in self.tokens], self.tokens):
+            expected = logits_in_one_pass(self.path, *tokens)
+            np.testing.assert_allclose(
+                Generation(loaded, *tokens).run(), expected, atol=tolerance * expected.std()
+            )
+        return loaded.facts
+
+
+@pytest.fixture(autouse=True)
+def own_threads(monkeypatch):
+    monkeypatch.setattr("orch_worker.runtimes.tvm_vm.use_threads", lambda _: None)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_compiled_phases_give_the_logits_of_one_pass(form, tmp_path):
+    case = Case(tmp_path, form, batch=1 + FORMS.index(form) % 2, size=32 if form == "interleaved" else 16)
+    kernels = case.build()
+    case.check()
+    writes = sum(each.calls for each in kernels if each.name.startswith("append"))
+    assert writes == 2 * LAYERS * (2 if form in ("plain", "merged") else 1)
+    assert ("attend" in rules(kernels)) == (form not in ("plain", "merged"))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_onnx_runtime_keeps_its_cache_in_place_where_it_can(form, tmp_path):
+    facts = Case(tmp_path, form).check("onnxruntime")
+    assert facts["cache_in_place"] == (form in ("grouped", "interleaved", "apart"))
+
+
+@pytest.mark.parametrize("form", [each for each in FORMS if each != "standard"])
+def test_torch_gives_the_logits_of_one_pass(form, tmp_path):
+    pytest.importorskip("torch")
+    Case(tmp_path, form, batch=2, size=32).check("torch")
+
+
+@needs_gcc
+@pytest.mark.parametrize(
+    ("form", "batch", "size", "half"),
+    [("grouped", 1, 48, True), ("interleaved", 2, 64, False), ("plain", 1, 16, False)],
+)
+def test_emulated_cuda_rules_give_the_logits_of_one_pass(form, batch, size, half, tmp_path, monkeypatch):
+    emulate(monkeypatch, tmp_path, replace(Machine.named("sm_61"), half=half))
+    case = Case(tmp_path, form, batch, prompt=63, new=4, size=size)  # a second block's keys begin at 64
+    assert ("vector" in rules(case.build())) == (batch == 1)
+    case.check(tolerance=2e-2 if half else 1e-4)
+
+
+@pytest.mark.skipif(
+    not (nvrtc.version() and shutil.which("cc")), reason="needs the extra `cuda`, and a linker"
+)
+def test_each_phase_compiles_for_a_card_as_one_cuda_graph(tmp_path, monkeypatch):
+    modules, write = [], build.write_library
+    monkeypatch.setattr(build, "write_library", lambda *given: (modules.append(given[0]), write(*given)))
+    Case(tmp_path, "grouped", prompt=70, size=64).build("cuda -arch=sm_90", "fp16")
+    for phase in ("prefill", "step"):
+        script = modules[0][phase].script()
+        assert script.count("cuda_graph.run_or_capture") == 1
+        assert re.findall(r"^ +([a-z_]+)_\d+\(", script, re.MULTILINE) == [
+            "vector"
+        ]  # which fills a new tensor
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(("form", "batch"), [("grouped", 1), ("interleaved", 2), ("apart", 1), ("merged", 1)])
+def test_a_card_gives_the_logits_of_one_pass(form, batch, precision, tmp_path):
+    case, tolerance = Case(tmp_path, form, batch, 120, 20, 64), 3e-2 if precision == "fp16" else 1e-4
+    case.build(card(), precision)
+    case.check("tvm", True, precision, tolerance)

@@ -1,0 +1,103 @@
+"""`orch submit --prompt-tokens --new-tokens`, and what reads its runs."""
+
+import csv
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+
+from tests.decoders import PLACES, decoder
+from tests.support import dense_model, error_line, orch, orch_json, submit
+
+_SAVE = """
+import torch, transformers
+torch.manual_seed(0)
+sizes = dict(vocab_size=99, hidden_size=64, intermediate_size=80, num_hidden_layers=2, head_dim=16)
+more = dict(num_attention_heads=4, num_key_value_heads=2, max_position_embeddings=64, initializer_range=0.2)
+config = transformers.AutoConfig.for_model("{kind}", **sizes, **more, tie_word_embeddings={tied})
+transformers.AutoModelForCausalLM.from_config(config).save_pretrained("{kind}")
+"""
+
+
+def test_generation_is_measured_checked_compared_and_exported():
+    flags = "--prompt-tokens", "4,9", "--new-tokens", "6", "--batch", "2", "--runtimes", "tvm,onnxruntime"
+    done = orch_json("submit", decoder("chat.onnx"), *flags, "--max-time", "0.1")
+    assert [[each["shape"] for each in run["inputs"]] for run in done["runs"]] == [
+        [[2, prompt], [2, 6]] for prompt in (4, 4, 9, 9)
+    ]
+    for run in done["runs"]:
+        rates, seen = run["generation"], run["telemetry"]
+        assert run["check"]["status"] == "passed" and seen["cache_in_place"] and seen["peak_memory_bytes"]
+        assert rates["tokens_per_s"] == pytest.approx(2000 / seen["next_token_ms"])
+        assert rates["prompt_tokens_per_s"] * rates["first_token_ms"] == pytest.approx(
+            2000 * run["inputs"][0]["shape"][1]
+        )
+        assert len(seen["round_first_token_ms"]) == run["rounds"]
+        assert 0 < min(seen["round_next_token_ms"]) * 5 < run["latency_ms"]["max"]
+    assert set(orch_json("compare", "1", "2")["generation"]) == {"first_token", "next_token"}
+    table = orch("compare", "chat").stdout
+    assert "9 prompt tokens, 6 new" in table and "tokens/s" in table and "next token" in table
+    orch("export", "--format", "csv", "--out", "runs.csv")
+    with Path("runs.csv").open() as file:
+        exported = sorted(float(row["generation.tokens_per_s"]) for row in csv.DictReader(file))
+    assert exported == pytest.approx(sorted(run["generation"]["tokens_per_s"] for run in done["runs"]))
+    for command in (("profile", "--run"), ("diagnose",)):
+        assert "generated tokens" in error_line(*command, "3")
+    assert "give --against the old model" in error_line("submit", "chat.onnx", *flags, "--against", "job:1")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (("--new-tokens", "1"), "give 2 to"),
+        (("--prompt-tokens", "many"), "whole numbers"),
+        (("--prompt-tokens", str(PLACES)), f"it has {PLACES} positions"),
+        (("--new-tokens", "4", "--shape", "input_ids=1x4"), "--shape has no use"),
+        (("--new-tokens", "4", "--runtimes", "openvino"), "drop it from --runtimes"),
+        (("--new-tokens", "4", "--precision", "int8"), "drop --precision int8"),
+    ],
+)
+def test_a_generation_that_cannot_be_is_refused(flags, words):
+    assert words in error_line("submit", decoder("chat.onnx"), *flags)
+
+
+def test_a_model_that_cannot_generate_is_refused_with_the_reason():
+    assert "keeps no cache" in error_line("submit", dense_model("dense.onnx"), "--new-tokens", "4")
+    model = onnx.load(decoder("sliding.onnx"))
+    node = next(node for node in model.graph.node if node.op_type == "GroupQueryAttention")
+    node.attribute.append(onnx.helper.make_attribute("local_window_size", 8))
+    onnx.save(model, "sliding.onnx")
+    assert "window of 8 tokens" in error_line("submit", "sliding.onnx", "--new-tokens", "4")
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs the extra `language`")
+@pytest.mark.parametrize(
+    ("kind", "tied"),
+    [
+        ("llama", True),
+        *(pytest.param(kind, False, marks=pytest.mark.slow) for kind in ("mistral", "qwen2", "qwen3")),
+    ],
+)
+def test_a_folder_of_transformers_is_checked_against_it(kind, tied):
+    subprocess.run(
+        [sys.executable, "-c", _SAVE.format(kind=kind, tied=tied)], check=True, capture_output=True
+    )
+    (run,) = submit(kind, "--prompt-tokens", "9", "--new-tokens", "4")
+    assert run["model"] == kind and run["check"]["status"] == "passed"
+    assert run["check"]["reference"].startswith("transformers")
+
+
+@pytest.mark.gpu
+def test_a_card_generates_beside_torch():
+    pytest.importorskip("torch")
+    Path("orch.toml").write_text("[devices.card]\nworkers = [{ gpu = 0 }]\n")
+    flags = "--devices", "card", "--precision", "fp16", "--runtimes", "tvm,torch,torch-compile"
+    runs = submit(decoder("chat.onnx", size=64), "--prompt-tokens", "70", "--new-tokens", "8", *flags)
+    assert [run["check"]["status"] for run in runs] == ["passed"] * 3
+    assert all(
+        run["generation"]["tokens_per_s"] and run["telemetry"]["gpu_peak_memory_bytes"] for run in runs
+    )
+    assert [run["telemetry"].get("cuda_graph") for run in runs] == [None, True, True]

@@ -1,6 +1,6 @@
 """The tokens a second of SmolLM2-135M, beside its peers. Needs the extra `language`.
 
-    ./run python benchmarks/language_model.py [--llama-bench PATH]    # on the CPU; llama.cpp needs: pip install gguf
+    ./run python benchmarks/language_model.py [--llama-bench PATH]    # that needs: pip install gguf
     ./run python benchmarks/language_model.py --gpu [--runtimes torch,torch-compile]
 
 With --gpu the weights are seeded, so nothing is downloaded; --rehearse then runs two layers on the CPU.
@@ -96,9 +96,8 @@ def main() -> int:
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         ratio = (on_gpu if given.gpu else on_cpu)(given, Path(folder))
-    print(
-        f"orch generates {ratio:.2f} times as fast as {'the fastest PyTorch' if given.gpu else 'ONNX Runtime'}"
-    )
+    rival = "the fastest PyTorch" if given.gpu else "ONNX Runtime"
+    print(f"orch generates {ratio:.2f} times as fast as {rival}")
     return int(not ratio >= (1.0 if given.gpu else 1.1))
 
 

@@ -38,11 +38,13 @@ def generations(
                 decoders.as_written(source, cache),
                 entry=resolved(entry, model),
                 native=source.native and replace(source.native, format=None),
+                source=source,
                 dynamic_graph=decoders.as_deployed(source, cache),
             )
             for precision in precisions:
                 yield replace(
                     base,
                     workload=replace(workload, precision=precision),
+                    original=None if precision == "fp32" or source.quantized else base,
                     warnings=(*source.warnings, *about_file(source, precision)),
                 )

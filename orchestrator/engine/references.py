@@ -16,7 +16,7 @@ from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.processes import Processes
 from orchestrator.measure.check import TOLERANCE, Rounding, bounds_of
 from orchestrator.measure.values import Reference
-from orchestrator.models import memo
+from orchestrator.models import decoders, memo
 from orchestrator.text import workload_label
 from orchestrator.values import Blob, Progress, fingerprint
 
@@ -33,7 +33,8 @@ def name_of(prepared: Prepared) -> str:
 def obtain(prepared: Prepared, cache: Cache, processes: Processes, result_of: Awaiter) -> Reference:
     """The reference outputs, or why there are none. Raises FaultError if the model refuses its inputs."""
     name, maker = name_of(prepared), _maker(prepared)
-    if prepared.source and (operator := models.random_operator(prepared.source, prepared.workload)):
+    source = None if prepared.workload.tokens else prepared.source
+    if source and (operator := models.random_operator(source, prepared.workload)):
         return Reference(
             None,
             f"the model's {operator} gives other values in each run",
@@ -58,7 +59,10 @@ def allowing_for_rounding(
     if not (plain.outputs and prepared.source):
         return plain
     workload, feed = prepared.workload, prepared.files.feed
-    nudged = models.nudged_graph(prepared.source, cache, workload)
+    if workload.tokens:
+        nudged = decoders.as_written(prepared.source, cache, nudged=True)
+    else:
+        nudged = models.nudged_graph(prepared.source, cache, workload)
     ranked = plain.ranked
     key = memo.key_of("rounding", nudged.sha256, feed.sha256, _onnxruntime())
     if (found := memo.recall(cache, key)) is None:

@@ -11,7 +11,7 @@ from orch_worker.host.cache import Cache
 from orchestrator.errors import InputError
 from orchestrator.models import memo, seeded
 from orchestrator.models.decoders import phases
-from orchestrator.models.graph import graphs, skeleton
+from orchestrator.models.graph import graphs, integers, nudge, skeleton
 from orchestrator.models.source import Source
 from orchestrator.models.workload import OPSET, write_arrays
 from orchestrator.text import quoted
@@ -41,14 +41,18 @@ def as_deployed(source: Source, cache: Cache) -> Blob:
     return _graph(source, cache, "deployed", phases.dynamic)
 
 
-def as_written(source: Source, cache: Cache) -> Blob:
-    """The decoder for the reference."""
+def as_written(source: Source, cache: Cache, nudged: bool = False) -> Blob:
+    """The decoder for the reference, or with noise of the size of rounding errors."""
 
     def change(light: ModelProto) -> ModelProto:
+        if nudged:
+            nudge.nudge(light, len(source.inputs))
+        if source.wide_weights:
+            integers.with_unsigned_weights(light)
         light.graph.name = decoders.GROWING
         return light
 
-    return _graph(source, cache, "written", change)
+    return _graph(source, cache, ("written", nudged), change)
 
 
 def _graph(source: Source, cache: Cache, key: object, change: Callable[[ModelProto], ModelProto]) -> Blob:

@@ -16,6 +16,7 @@ from orchestrator.models.graph import graphs
 _RELATIVE = 2.0**-18  # the error of a float32 sum of thousands of terms, as if it were each term's
 _ABSOLUTE = 2.0**-22  # of the polynomials that stand for functions with values up to 1
 _STEPS = 0.05  # which rounds one quantized value in forty the other way
+_LAST_WITH_RANDOM, _DIGITS = 21, 6  # at later opsets, ONNX Runtime has no RandomUniformLike
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
 _BOUNDED = ("Sigmoid", "Tanh", "Erf")
 _INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul")
@@ -26,7 +27,7 @@ def nudge(model: ModelProto, inputs: int) -> None:
     """Change a skeleton that has this many real inputs. Constants, shapes and subgraphs get no noise."""
     floats = graphs.float_tensors(model)
     varying = set(graphs.computing(model.graph, (each.name for each in model.graph.input[:inputs])))
-    noise = _Noise()
+    noise = _Noise(graphs.opset(model))
     for place, node in enumerate(model.graph.node):
         if place not in varying:
             noise.nodes.append(node)
@@ -51,7 +52,8 @@ def nudge(model: ModelProto, inputs: int) -> None:
 
 
 class _Noise:
-    def __init__(self) -> None:
+    def __init__(self, opset: int) -> None:
+        self._opset = opset
         self.nodes: list[NodeProto] = []
         self._names = (f"orch.noise.{number}" for number in itertools.count())
 
@@ -63,6 +65,16 @@ class _Noise:
         return self.op("Constant", value=numpy_helper.from_array(np.array(value, np.float32)))
 
     def uniform(self, like: str, reach: float, around: float = 0.0) -> str:
+        if self._opset > _LAST_WITH_RANDOM:  # each binary digit is then a Dropout's toss, of 0 or 2
+            ones = self.op("Expand", self.constant(1), self.op("Shape", like))
+            given = (
+                ones,
+                self.constant(0.5),
+                self.op("Constant", value=numpy_helper.from_array(np.array(True))),
+            )
+            tosses = (self.op("Dropout", *given, seed=len(self.nodes) * 7919) for _ in range(_DIGITS))
+            digits = [self.op("Mul", each, self.constant(reach / 2**i)) for i, each in enumerate(tosses, 1)]
+            return self.op("Sum", self.constant(around - reach * (1 - 2**-_DIGITS)), *digits)
         low, high = float(around - reach), float(around + reach)
         return self.op("RandomUniformLike", like, low=low, high=high, seed=float(len(self.nodes) * 7919 + 1))
 

@@ -41,7 +41,6 @@ _PASSES = (
     patterns.fold_conv_scales,
     patterns.find_layer_norms,
 )
-_LARGEST_SKELETON = 64 << 20
 
 
 def build(
@@ -81,13 +80,13 @@ def build(
         if precision == "bf16" and (as_stock or tuning.log or Machine.of(resolved).capability < 80):
             raise BuildError("bf16 needs orch's own schedules, and sm_80 or later; use --precision fp16")
         with explained("TVM cannot compile the model"):
-            if phases := _phases(graph):
+            if graph.name.endswith(decoders.SUFFIX):
                 if as_stock or not weights:
                     raise BuildError(
                         "generating tokens needs orch's own rules, and an orch worker on a CPU or a CUDA "
                         "card; use such a device, without --schedule stock"
                     )
-                module, kernels = _decoder(phases, resolved, precision, tuning, weights)
+                module, kernels = _decoder(decoders.phases(read(graph)), resolved, precision, tuning, weights)
             elif found := tuning.log and metaschedule.lower(
                 read_whole(graph), resolved, precision, tuning.log, tuning.choices
             ):
@@ -102,11 +101,6 @@ def build(
                 module, kernels = assemble(*steps, backend, resolved, precision, tuning.choices, weights)
             write_library(module, target, out, as_stock)
     return kernels
-
-
-def _phases(path: Path) -> dict[str, onnx.ModelProto]:
-    """A language model's phases. Its weights are always apart, so a large file need not be read."""
-    return decoders.phases(read(path)) if path.stat().st_size < _LARGEST_SKELETON else {}
 
 
 def _decoder(

@@ -15,6 +15,7 @@ from orch_worker.sampling import Array
 
 DOMAIN = "orch.cache"
 PHASES = ("prefill", "step")
+SUFFIX = ".phases.onnx"  # of such a file on the controller
 CACHE = "cache_"  # begins the name of a phase's input, which its shape ends
 # These name a decoder's graph. In the second, each present may be given its past's memory.
 GROWING, IN_PLACE = "orch.decoder", "orch.decoder_in_place"
@@ -58,7 +59,7 @@ def cache_shape(name: str) -> tuple[int, ...]:
 
 
 def phases(model: Any) -> dict[str, Any]:
-    """A ModelProto for each phase, by name. Empty if `model` is an ordinary graph."""
+    """A ModelProto for each phase, by name."""
     found = {}
     for each in (each for node in model.graph.node if node.domain == DOMAIN for each in node.attribute):
         found[each.name] = type(model)(ir_version=model.ir_version, opset_import=model.opset_import)

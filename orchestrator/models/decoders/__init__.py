@@ -31,7 +31,7 @@ def prepare(
     def change(light: ModelProto) -> ModelProto:
         return phases.static(graphs.converted(light, OPSET), len(source.inputs), batch, prompt, prompt + new)
 
-    graph = _graph(source, cache, ("phases", batch, prompt, new), change)
+    graph = _graph(source, cache, ("phases", batch, prompt, new), change, decoders.SUFFIX)
     feed = memo.cached_blob(cache, memo.key_of("tokens", source.key, batch, prompt, new), ".npz", write_feed)
     return Workload(model, batch, "fp32", specs, feed.sha256), WorkloadFiles(graph, feed)
 
@@ -55,7 +55,13 @@ def as_written(source: Source, cache: Cache, nudged: bool = False) -> Blob:
     return _graph(source, cache, ("written", nudged), change)
 
 
-def _graph(source: Source, cache: Cache, key: object, change: Callable[[ModelProto], ModelProto]) -> Blob:
+def _graph(
+    source: Source,
+    cache: Cache,
+    key: object,
+    change: Callable[[ModelProto], ModelProto],
+    suffix: str = ".onnx",
+) -> Blob:
     """The weights stay in their own file, which all of a model's graphs share."""
 
     def write(path: Path) -> None:
@@ -65,5 +71,5 @@ def _graph(source: Source, cache: Cache, key: object, change: Callable[[ModelPro
             raise InputError(f"{quoted(source.name)} cannot generate tokens: {error}") from None
         skeleton.join(light, len(source.inputs), source.skeleton, source.weights.path, path, external=True)
 
-    blob = memo.cached_blob(cache, memo.key_of("decoder", source.key, key), ".onnx", write)
+    blob = memo.cached_blob(cache, memo.key_of("decoder", source.key, key), suffix, write)
     return replace(blob, parts=(source.weights,))

@@ -21,7 +21,7 @@ import transformers
 import orchestrator
 from orchestrator.values import generation
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REPOSITORY, WEIGHTS = "HuggingFaceTB/SmolLM2-135M-Instruct", 134_515_008
 SHAPE = {
     **{"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536, "tie_word_embeddings": True},
     **{"num_attention_heads": 9, "num_key_value_heads": 3, "max_position_embeddings": 8192},
@@ -44,28 +44,35 @@ def rates(model: object, given: argparse.Namespace, **options: object) -> dict[s
     return found
 
 
+def seeded(folder: Path, layers: int, dtype: torch.dtype) -> Path:
+    torch.manual_seed(0)
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SHAPE, num_hidden_layers=layers))
+    model.to(dtype).save_pretrained(folder / "seeded")
+    return folder / "seeded"
+
+
 def on_cpu(given: argparse.Namespace, folder: Path) -> float:
     from huggingface_hub import snapshot_download
 
-    threads, saved = (
-        given.threads,
-        Path(snapshot_download(REPOSITORY, allow_patterns=["config.json", "*.safetensors"])),
+    threads, files = given.threads, ["config.json", "*.safetensors"]
+    saved = (
+        seeded(folder, 30, torch.float32)
+        if given.wide
+        else Path(snapshot_download(REPOSITORY, allow_patterns=files))
     )
     found = rates(saved, given, devices="local", runtimes=["tvm", "onnxruntime"], threads=threads, max_time=1)
     for dtype in ("float32", "float16") if given.llama_bench else ():
         sizes = dtype, given.prompt, given.new, threads
         rate = language_peers.llama_cpp(given.llama_bench, saved, folder / "model.gguf", *sizes)
         print(f"llama.cpp, {dtype}: {rate:.1f} tokens/s")
-    speed, weights = language_peers.bandwidth(threads), (saved / "model.safetensors").stat().st_size / 2
-    limits = f"{speed / weights / 4:.1f} tokens/s in 32 bits, {speed / weights / 2:.1f} in 16"
+    speed = language_peers.bandwidth(threads)
+    limits = f"{speed / WEIGHTS / 4:.1f} tokens/s in 32 bits, {speed / WEIGHTS / 2:.1f} in 16"
     print(f"reading the weights at {speed / 1e9:.1f} GB/s: {limits}")
     return found["tvm"] / found["onnxruntime"]
 
 
 def on_gpu(given: argparse.Namespace, folder: Path) -> float:
-    torch.manual_seed(0)
-    config = transformers.LlamaConfig(**SHAPE, num_hidden_layers=2 if given.rehearse else 30)
-    transformers.LlamaForCausalLM(config).half().save_pretrained(saved := folder / "seeded")
+    saved = seeded(folder, 2 if given.rehearse else 30, torch.float16)
     (fleet := folder / "orch.toml").write_text(
         "" if given.rehearse else "[devices.card]\nworkers = [{ gpu = 0 }]\n"
     )
@@ -89,6 +96,7 @@ def main() -> int:
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--rehearse", action="store_true")
     parser.add_argument("--runtimes", default="torch", help="baselines on a GPU; torch-compile adds minutes")
+    parser.add_argument("--wide", action="store_true", help="on a CPU, seeded weights that need all 32 bits")
     parser.add_argument("--llama-bench")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--prompt", type=int, default=128)

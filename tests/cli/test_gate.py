@@ -12,7 +12,7 @@ from orchestrator.history.gate import judge_against_old
 from orchestrator.history.refs import Selection
 from orchestrator.home import home
 from orchestrator.report.terminal.gate import explanation
-from orchestrator.values import OLD, RunWarning
+from orchestrator.values import NEW_TOKENS, OLD, RunWarning, TensorSpec
 from tests import support
 from tests.history.made import disturbed, observed, orch, orch_json, paired, submit
 from tests.store.sample_values import FAILED, cell, outcome, wrong
@@ -212,3 +212,24 @@ def test_a_paired_cell_is_decided_only_by_an_interval_that_clears_the_threshold(
     (found,) = old_and_new(10 * ratio, [ratio + step / 200 for step in range(-2, 3)]).cells
     assert (found.result, found.undecided) == (result, undecided)
     assert ("with this --threshold" in explanation(found)) == undecided
+
+
+def generated(first_ms, next_ms):
+    inputs = TensorSpec("prompt", (1, 128), "int64"), TensorSpec(NEW_TOKENS, (1, 101), "int64")
+    times = {"first_token_ms": first_ms, "next_token_ms": next_ms}
+    rounds = {f"round_{name}": [ms * (1 + n / 1000) for n in range(5)] for name, ms in times.items()}
+    chat = replace(cell("chat"), workload=replace(cell("chat").workload, inputs=inputs))
+    return chat, observed(first_ms + 100 * next_ms, **times, **rounds)
+
+
+@pytest.mark.parametrize(
+    ("first_ms", "next_ms", "result"),
+    [(51, 10.2, "passed"), (70, 10, "regression"), (70, 5, "regression"), (10, 12, "regression")],
+)
+def test_a_generation_regresses_if_either_of_its_parts_does(first_ms, next_ms, result):
+    submit(generated(50, 10))
+    submit(generated(first_ms, next_ms))
+    (found,) = orch_json("gate 2 --baseline job:1")["cells"]
+    ratios = [each["ratio"] for each in found["comparison"]["generation"].values()]
+    assert (found["result"], ratios) == (result, pytest.approx([first_ms / 50, next_ms / 10]))
+    assert "first token next token" in orch("gate 2 --baseline job:1").words

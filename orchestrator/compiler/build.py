@@ -107,7 +107,7 @@ def _decoder(
     phases: dict[str, onnx.ModelProto], target: Any, precision: str, tuning: Tuning, weights: Weights
 ) -> tuple[Any, tuple[Kernel, ...]]:
     """A function for each phase. A kernel's calls are those of the prompt and of one step."""
-    backend, module, kernels = backend_of(target), None, dict[str, Kernel]()
+    backend, module, kernels = backend_of(target, precision), None, dict[str, Kernel]()
     for name in decoders.PHASES:
         steps, own = planned(phases[name], backend, backend.machine(target, precision)), weights.beside()
         module, added = with_function(module, name, *steps, backend, target, precision, tuning.choices, own)

@@ -35,13 +35,17 @@ class _Sharing(Placement):
 
 class StaticDecoder:
     def __init__(self, model: Path, place: Placement, setting: Setting, capture: Capture | None) -> None:
-        place, whole = _Sharing(place.device, place.half), weights.read_graph(model)
+        # Under tf32, a placement would copy the cache into the layout of images.
+        place, whole = (
+            _Sharing(place.device, place.precision if place.half else "fp32"),
+            weights.read_graph(model),
+        )
         parts, compiles = decoders.phases(whole), setting.runtime == "torch-compile"
         factors = {node.input[1] for node in parts["step"].graph.node if node.op_type == "MatMul"}
         constants = graph.constants_of(whole)
         for name in (name for name in factors & constants.keys() if constants[name].ndim == 2):
             constants[name] = constants[name].T.contiguous().T
-        dtype = torch.float16 if place.half else torch.float32
+        dtype = place.half or torch.float32
         shapes = (decoders.cache_shape(each.name) for each in parts["step"].graph.input[2:])
         cache = [torch.zeros(shape, dtype=dtype, device=place.device) for shape in shapes]
         self._logits: list[Any] = [None] * len(parts)

@@ -136,9 +136,9 @@ def load(model: Path, inputs: Sequence[Array], setting: Setting) -> OnCpu:
 def load_decoder(model: Path, inputs: Sequence[Array], setting: Setting) -> StaticDecoder:
     torch.set_num_threads(setting.threads)
     if not setting.gpu:
-        return StaticDecoder(model, Placement("cpu", False), setting, None)
+        return StaticDecoder(model, Placement("cpu"), setting, None)
     _require_card()
-    facts, place = _set_up_card(setting), Placement("cuda", setting.precision == "fp16")
+    facts, place = _set_up_card(setting), Placement("cuda", setting.precision)
     decoder = StaticDecoder(model, place, setting, _captured if facts["cuda_graph"] else None)
     decoder.facts |= facts
     return decoder

@@ -41,7 +41,7 @@ def with_observed_values(source: Source, workload: Workload, feed: Blob, cache: 
     shown = listed((f"{found[name]} at {one_line(value.tolist(), 40)}" for name, value in values.items()), 3)
     message = (
         f"TVM compiles the model with {shown}, as these inputs give; "
-        "it still computes that in each run, and refuses inputs that give another"
+        "each run still computes and checks that, so build it with the --inputs that you mean to run"
     )
     warnings = (*source.warnings, RunWarning("fixed_values", message))
     return replace(pinned_at(source, {**source.pinned, **values}), warnings=warnings)

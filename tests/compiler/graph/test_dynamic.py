@@ -67,6 +67,9 @@ def moves(c):
     c.expect(c.op("ConstantOfShape", c.op("Shape", b)), c.op("Size", both))
     c.expect(c.op("Expand", c.input(3, 1), size(c, a)))
     c.expect(c.op("Range", np.int64(1), c.op("Squeeze", size(c, both)), np.int64(2)))
+    order = c.op("TopK", both, [2], axis=0, outputs=2)[1]
+    c.expect(c.op("ScatterElements", both, order, ones), c.op("GatherElements", both, order))
+    c.expect(c.op("ScatterElements", c.input(9, 1), rows := above(c, c.input(9)), c.op("Cast", rows, to=1)))
     places = above(c, x := c.input(3, 4))
     c.expect(c.op("ScatterND", x, places, c.op("Sqrt", c.op("GatherND", x, places))))
 

@@ -200,6 +200,16 @@ def _gather_elements(s: Sizer, x: Padded, indices: Padded) -> Padded:
     return Padded(s.same(table, _index(s, indices, size))[0], indices.dims)
 
 
+def _scatter_elements(s: Sizer, x: Padded, indices: Padded, updates: Padded) -> Padded:
+    """The padding of the updates goes to a spare slice."""
+    size = x.dims[axis := s.attributes.get("axis", 0) % len(x.dims)]
+    dims = [dim if i == axis else s.calc("Min", dim, x.dims[i]) for i, dim in enumerate(indices.dims)]
+    (spare,), indices = room(size), fitted(s, indices, dims)
+    targets = padding.masked(s, Padded(_from_start(s, indices, size), indices.dims), spare)
+    (name,) = s.same(fitted(s, x, x.along(axis, spare + 1).dims), targets, fitted(s, updates, dims))
+    return fitted(s, Padded(name, x.dims), x.dims)
+
+
 def _rows(s: Sizer, x: Padded, indices: Padded) -> tuple[str, str, tuple[Dim, ...]]:
     """`x` with the axes that `indices` address merged, the indices into that, and the shape of a row."""
     require(not s.attributes.get("batch_dims"), "it has batch_dims where a size depends on the data")
@@ -233,6 +243,7 @@ RULES: Rules = {
     "Gather": _gather,
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
+    "ScatterElements": _scatter_elements,
     "ScatterND": _scatter_nd,
     "Concat": _concat,
     "ConstantOfShape": _constant,

@@ -82,6 +82,7 @@ def formulas(c):
     c.expect(c.op("LayerNormalization", c.op("Gemm", a, c.random(4, 6)), c.random(6)))
     c.expect(c.op("Conv", c.op("Unsqueeze", t, [0]), c.random(5, 4, 3), pads=[1, 1], strides=[2]))
     c.expect(c.op("Add", a, c.op("Slice", c.input(9, 1), [0], c.op("Min", size(c, a), [1]))))
+    c.expect(c.op("DequantizeLinear", c.op("QuantizeLinear", a, 0.125, np.int8(3)), 0.125, np.int8(3)))
     c.expect(c.op("Div", [100], c.op("NonZero", c.op("Pad", c.op("Relu", c.input(6)), [1, 0]))))
 
 

@@ -40,6 +40,10 @@ def _elementwise(s: Sizer, *inputs: Padded | None) -> Padded:
     return Padded(s.same(*names)[0], dims)
 
 
+def _in_place(s: Sizer, x: Padded, *settings: Padded | None) -> Padded:
+    return Padded(s.same(x, *settings)[0], x.dims)
+
+
 def _reduce(s: Sizer, x: Padded, axes: Padded | None = None) -> Padded:
     kind, given = s.proto.op_type, s.attributes
     listed = [given.get("axis", 0)] if "Arg" in kind else s.known(axes, "axes", given.get("axes", []))
@@ -111,11 +115,10 @@ RULES: Rules = {
     **dict.fromkeys(_BY_SAMPLE.split(), lambda s, x, *rest: _by_row(s, x, rest, 1)),
     **{kind: _reduce if kind.startswith(("Reduce", "Arg")) else _rowwise for kind in _NEUTRAL},
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _normalize),
-    "CastLike": lambda s, x, like: Padded(s.same(x, like)[0], x.dims),
+    **dict.fromkeys(("CastLike", "DequantizeLinear", "QuantizeLinear", "Trilu"), _in_place),
     "Conv": _conv,
     "CumSum": lambda s, x, axis: Padded(s.same(masked(s, x, 0, s.known(axis, "axis")), axis)[0], x.dims),
     "Gemm": lambda s, x, *rest: _by_row(s, x, rest, 1 - s.attributes.get("transA", 0)),
     "MatMul": _matmul,
     "RoiAlign": _roi_align,
-    "Trilu": lambda s, x, *rest: Padded(s.same(x, *rest)[0], x.dims),
 }

@@ -111,6 +111,21 @@ def test_each_phase_compiles_for_a_card_as_one_cuda_graph(tmp_path, monkeypatch)
         ]  # which fills a new tensor
 
 
+def test_a_captured_part_that_only_fills_the_cache_still_has_a_result(tmp_path, monkeypatch):
+    modules = []
+    monkeypatch.setattr(build, "write_library", lambda module, *_: modules.append(module))
+    Case(tmp_path, "merged", 1, 120, 20, 64).build("cuda -arch=sm_90")
+    scripts = [modules[0][phase].script() for phase in ("prefill", "step")]
+    assert "return R.tuple()" in modules[0]["prefill_cuda_graph_capture1"].script()
+    results = [
+        re.findall(r"ty_args=\((.*)\)$", line)[0]
+        for each in scripts
+        for line in each.splitlines()
+        if "run_or_capture" in line
+    ]
+    assert len(results) == 3 and "R.Tuple," not in results
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize(("form", "batch"), [("grouped", 1), ("interleaved", 2), ("apart", 1), ("merged", 1)])

@@ -47,7 +47,9 @@ def test_emulated_cuda_candidates_are_right(precision, tmp_path, monkeypatch):
 @pytest.mark.parametrize("precision", cuda.TOLERANCES)
 @pytest.mark.parametrize("arch", ["compute_75", "card"])
 def test_cuda_candidates_are_right(arch, precision, tmp_path, monkeypatch):
-    if arch != "card" and int(cuda.card().rpartition("_")[2]) < 75:
+    if (arch, precision) == ("compute_75", "bf16"):
+        arch = "compute_80"
+    if arch != "card" and int(cuda.card().rpartition("_")[2]) < int(arch[-2:]):
         pytest.skip("the card is older than this PTX")
     cuda.layers(c := Cases(seed=list(arch.encode()), opset=20))
     changed = draw_candidates(monkeypatch, c)

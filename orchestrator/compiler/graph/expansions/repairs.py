@@ -92,12 +92,13 @@ def _reduce(w: Writer, x: str, axes: str = "") -> None:
 def _average(w: Writer, x: str) -> None:
     """Refuse the one form on which ONNX's tests and ONNX Runtime disagree, and which PyTorch lacks."""
     given = w.attributes
+    require(len(given["kernel_shape"]) == 3)
     require(
         given.get("ceil_mode") and given.get("count_include_pad") and max(given.get("dilations", [1])) > 1
     )
     raise BuildError(
-        f"cannot compile the AveragePool node {quoted(w.proto.name or w.out)}: with dilations and ceil_mode, "
-        "runtimes disagree on what count_include_pad counts; export it without one of the three"
+        f"cannot compile the AveragePool node {quoted(w.proto.name or w.out)}: in 3-D with dilations and "
+        "ceil_mode, runtimes disagree on what count_include_pad counts; export it without one of the three"
     )
 
 

@@ -12,6 +12,7 @@ from orchestrator.compiler.schedules.cuda.machine import MAX_THREADS, Machine
 from orchestrator.errors import BuildError
 
 PIPELINE = "orch_cuda"
+_CAPTURE = "vm.builtin.cuda_graph.run_or_capture"
 _LAUNCH_TAGS = "tirx.kernel_launch_params"
 
 
@@ -22,13 +23,39 @@ def finalize(module: Any, target: Any) -> Any:
     overlooks their scratch memory, which comes from a pool that frees a piece when asked for a larger one.
     """
     takers = [symbol for symbol, function in module.functions.items() if _takes_scratch(function)]
-    bodies = (each.body for each in module.functions.values() if isinstance(each, relax.Function))
-    values = (binding.value for body in bodies for block in body.blocks for binding in block.bindings)
+    functions = (each for each in module.functions.values() if isinstance(each, relax.Function))
+    values = (binding.value for function in functions for binding in _bindings(function))
     capture = (
         sum(isinstance(value, relax.Call) and any(map(value.op.same_as, takers)) for value in values) < 2
     )
     with tvm.transform.PassContext(config={"relax.backend.use_cuda_graph": capture}):
-        return tvm.transform.Sequential(relax.backend.cuda.pipeline.finalize_passes(target))(module)
+        module = tvm.transform.Sequential(relax.backend.cuda.pipeline.finalize_passes(target))(module)
+    for symbol, function in list(module.functions.items()):
+        if isinstance(function, relax.Function) and any(map(_is_void_capture, _bindings(function))):
+            block = relax.BindingBlock(list(map(_with_result, _bindings(function))))
+            body = relax.SeqExpr([block], function.body.body)
+            changed = relax.Function(function.params, body, function.ret_ty, function.is_pure, function.attrs)
+            module[symbol] = relax.BlockBuilder(module).normalize(changed)
+    return module
+
+
+def _bindings(function: Any) -> list[Any]:
+    return [binding for block in function.body.blocks for binding in block.bindings]
+
+
+def _is_void_capture(binding: Any) -> bool:
+    call = binding.value
+    if not (isinstance(call, relax.Call) and isinstance(call.ty, relax.TupleType) and not call.ty.fields):
+        return False
+    return bool(call.args) and getattr(call.args[0], "global_symbol", None) == _CAPTURE
+
+
+def _with_result(binding: Any) -> Any:
+    """A captured part that returns nothing gets no register, and TVM's VM then fails to return from it."""
+    if not _is_void_capture(binding):
+        return binding
+    call = relax.Call(binding.value.op, binding.value.args, binding.value.attrs, [relax.AnyType()])
+    return relax.VarBinding(relax.Var("captured", relax.AnyType()), call)
 
 
 def _takes_scratch(function: Any) -> bool:

@@ -1,6 +1,7 @@
 """A program on its device, called eagerly or replayed as a CUDA graph."""
 
 import contextlib
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -111,13 +112,24 @@ def _set_up_card(setting: Setting) -> dict[str, str | bool]:
 
 
 def _captured(launch: Callable[[], None]) -> Callable[[], None]:
-    """Warm up on the default stream: after another, an H100 replayed each kernel 0.4 µs slower."""
     for _ in range(_CALLS_BEFORE_CAPTURE):
         launch()
     with torch.cuda.graph(captured := torch.cuda.CUDAGraph()):
         launch()
+    _switch_contexts()
     replay: Callable[[], None] = captured.replay
     return replay
+
+
+def _switch_contexts() -> None:
+    """Make the card leave this context once, as a paired round's partner does.
+
+    After work on a second stream, an H100 replays each kernel of a graph 0.4 µs slower until then. The
+    warm-up keeps to the default stream, but a library may not. A card that allows one context is left alone.
+    """
+    driver, other = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    if not driver.cuCtxCreate_v2(ctypes.byref(other), 0, 0):
+        driver.cuCtxDestroy_v2(other)
 
 
 @_explained()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -49,9 +50,27 @@ def test_generation_is_measured_checked_compared_and_exported():
     assert "give --against the old model" in error_line("submit", "chat.onnx", *flags, "--against", "job:1")
 
 
+def test_four_bit_weights_pass_though_the_reference_rounds_its_activations():
+    """At this form's opset, ONNX Runtime has no RandomUniformLike to measure that rounding with."""
+    model, rng = onnx.load(decoder("chat.onnx", "standard")), np.random.default_rng(0)
+    for node in (node for node in model.graph.node if node.op_type == "MatMul" and "qkv" in node.input[1]):
+        name, sizes = node.input.pop(), {"K": 64, "N": 128, "bits": 4, "block_size": 32, "accuracy_level": 4}
+        parts = {f"{name}.q": rng.integers(256, size=(128, 2, 16), dtype="uint8")}
+        parts[f"{name}.scales"] = np.full(256, 0.03, "float32")
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(*each[::-1]) for each in parts.items())
+        given = [*node.input, *parts]
+        node.CopyFrom(
+            onnx.helper.make_node("MatMulNBits", given, node.output, domain="com.microsoft", **sizes)
+        )
+    onnx.save(model, "chat.onnx")
+    (run,) = submit("chat.onnx", "--prompt-tokens", "9", "--new-tokens", "4")
+    assert run["check"]["status"] == "passed"
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
+        ((), "generate with --new-tokens 64"),
         (("--new-tokens", "1"), "give 2 to"),
         (("--prompt-tokens", "many"), "whole numbers"),
         (("--prompt-tokens", str(PLACES)), f"it has {PLACES} positions"),

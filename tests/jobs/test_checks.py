@@ -53,13 +53,16 @@ def test_refused_inputs_get_a_time_only_under_no_check(model):
 def test_a_random_model_is_checked_with_its_noise_fixed_or_else_timed_unchecked(model):
     def noisy(operator):
         nodes = [make_node("Sigmoid", ["x"], ["p"]), make_node(operator, ["p"], ["noise"])]
-        nodes += [make_node("Add", ["x", "noise"], ["y"])]
+        nodes += [make_node("Cast", ["noise"], ["real"], to=1), make_node("Add", ["x", "real"], ["y"])]
         return save_model(f"{operator}.onnx", nodes, {"x": [1, 50]}, {"y": [1, 50]})
 
-    fixed, free = submit(noisy("RandomNormalLike"), noisy("Bernoulli"), "--runtimes", "onnxruntime")
-    assert (fixed["check"]["status"], fixed["warnings"][0]["code"]) == ("passed", "fixed_noise")
+    files = map(noisy, ("RandomNormalLike", "Bernoulli", "Multinomial"))
+    *fixed, free = submit(*files, "--runtimes", "onnxruntime")
+    assert {(each["check"]["status"], each["warnings"][0]["code"]) for each in fixed} == {
+        ("passed", "fixed_noise")
+    }
     assert (free["status"], free["check"]["status"]) == ("ok", "skipped")
-    assert "Bernoulli" in free["check"]["reason"]
+    assert "Multinomial" in free["check"]["reason"]
 
 
 def test_the_newest_opset_is_checked_if_its_operators_are_older(model):

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from orchestrator.models import seeded
 from orchestrator.models.graph import graphs
 
-_FIXABLE = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-_RANDOM = (*_FIXABLE, "Multinomial", "Bernoulli")
+_FIXABLE = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli")
+_RANDOM = (*_FIXABLE, "Multinomial")
 _MAX_VALUES = 2**24
 _PERIOD = 65521  # a prime, so that the rows of a tensor differ
 
@@ -27,7 +27,8 @@ def fix(model: ModelProto, shapes: graphs.Shapes) -> None:
     for place, node in enumerate(nodes):
         shape = shapes.get(name := node.output[0], (None,))
         sizes = tuple(filter(None, shape))
-        if name not in floats or math.prod(sizes) > _MAX_VALUES:
+        other = node.op_type == "Bernoulli" and node.input[0] not in floats
+        if other or name not in floats or math.prod(sizes) > _MAX_VALUES:
             continue
         if "Normal" in node.op_type:
             mean, deviation = graphs.attribute(node, "mean", 0.0), graphs.attribute(node, "scale", 1.0)
@@ -35,10 +36,16 @@ def fix(model: ModelProto, shapes: graphs.Shapes) -> None:
             low, high = graphs.attribute(node, "low", 0.0), graphs.attribute(node, "high", 1.0)
             mean, deviation = (low + high) / 2, (high - low) / math.sqrt(12) * (1 - 2**-12)  # never an end
         values = seeded.uniform(f"noise {place}", sizes if sizes == shape else (_PERIOD,), deviation, mean)
+        drawn = f"{name}.orch.drawn" if node.op_type == "Bernoulli" else name
         if sizes == shape:
-            replaced[name] = [_constant(name, values)]
+            replaced[name] = [_constant(drawn, values)]
         elif node.input:
-            replaced[name] = _repeated(name, values, node.input[0])
+            replaced[name] = _repeated(drawn, values, node.input[0])
+        if drawn != name:
+            replaced[name] += [
+                helper.make_node("Less", [drawn, node.input[0]], [f"{drawn}.under"]),
+                helper.make_node("Cast", [f"{drawn}.under"], [name], to=TensorProto.FLOAT),
+            ]
     if replaced:
         graphs.set_nodes(
             model.graph, (n for old in model.graph.node for n in replaced.get(old.output[0], [old]))

@@ -20,13 +20,13 @@ from orch_worker.protocol import FaultError
 from orchestrator.compiler.key import artifact_key
 from orchestrator.compiler.records import UNTUNED, Tuning
 from orchestrator.compiler.target import targets
-from orchestrator.engine import entries, libraries, references
+from orchestrator.engine import entries, libraries, peak, references
 from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.processes import Processes
 from orchestrator.errors import BuildError
 from orchestrator.home import home, log_file
 from orchestrator.measure.fidelity import Yardstick
-from orchestrator.measure.values import Reference
+from orchestrator.measure.values import PeakProbe, Reference
 from orchestrator.text import workload_label
 from orchestrator.values import Artifact, Blob, Kernel, Progress, Reporter, Target
 
@@ -100,6 +100,12 @@ class Builder:
         return self._once(
             prepared.workload,
             lambda: references.program(prepared, self._cache, self._processes, self._result),
+        )
+
+    def peak_probe(self, target: Target) -> Future[PeakProbe | None]:
+        return self._once(
+            ("peak", target),
+            lambda: peak.probe_for(target, self._cache, self._processes, self._queue_timeout_s),
         )
 
     def close(self) -> None:

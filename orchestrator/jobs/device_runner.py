@@ -10,6 +10,7 @@ from typing import Any
 
 from orch_worker.protocol import FaultError
 from orchestrator.compiler.records import UNTUNED, Tuning
+from orchestrator.compiler.target import targets
 from orchestrator.engine.entries import BENCHMARK
 from orchestrator.engine.lease import MAX_RUNS_PER_LEASE, LeaseLostError, OverdueError, Ticket
 from orchestrator.engine.processes import together
@@ -18,8 +19,9 @@ from orchestrator.errors import OrchError
 from orchestrator.jobs.attempts import Attempts
 from orchestrator.jobs.claim import QueuedJob
 from orchestrator.jobs.recorder import Recorder
+from orchestrator.measure import headroom
 from orchestrator.measure.fidelity import Yardstick
-from orchestrator.measure.values import Limits, ReadyRun, Reference, timeout_message
+from orchestrator.measure.values import Limits, PeakProbe, ReadyRun, Reference, timeout_message
 from orchestrator.values import Artifact, Blob, Run, RunWarning, Workload, counterpart, is_old, size_of
 
 _UNCHECKED = Reference(None, "--no-check was given", "drop it for a checked run")
@@ -179,6 +181,7 @@ class DeviceRunner:
                         provisional=not prebuilt and self._limits.tolerance is None,
                         wide_weights=bool(prepared.source and prepared.source.wide_weights),
                         yardstick=group.yardsticks[prepared.workload].result(),
+                        peak=self._peak_probe(run, artifact) if artifact else None,
                     )
                 )
             except OrchError as error:
@@ -186,6 +189,13 @@ class DeviceRunner:
             except FaultError as fault:
                 self._recorder.fail([run.id], fault.code, fault.message)
         return ready
+
+    def _peak_probe(self, run: Run, artifact: Artifact) -> PeakProbe | None:
+        workload, on_cpu = run.cell.workload, targets.kind_of(artifact.target) == "llvm"
+        plain = on_cpu and workload.precision == "fp32" and not workload.tokens
+        if not (plain and headroom.flops_of(artifact) >= headroom.FEWEST_FLOPS):
+            return None
+        return self._session.builder.peak_probe(artifact.target).result()
 
     def _about_log(self, run: Run, artifact: Artifact) -> tuple[RunWarning, ...]:
         """Say what a user's tuning log covered: as a warning, if it missed anything."""

@@ -15,6 +15,7 @@ from orch_worker.protocol import SLOWEST_LINK_BYTES_PER_S, FaultError, RoundRequ
 from orchestrator.compiler.target import targets
 from orchestrator.measure.compatibility import require_fit, require_threads
 from orchestrator.measure.group import Group
+from orchestrator.measure.kernels import peak_gflops
 from orchestrator.measure.remote import OurWorker, Remote, connect
 from orchestrator.measure.run_state import RunState
 from orchestrator.measure.values import WORKER_FAULTS, Ended, Grant, Leased, Limits, ReadyRun, Step
@@ -50,6 +51,10 @@ def measure(
         for state in states:
             state.fault = fault
     link.tell(Leased())
+    probe = next((each.ready.peak for each in states if each.ready.peak), None)
+    if probe and (gflops := peak_gflops(remote, probe)):
+        for state in (each for each in states if each.ready.peak):
+            state.cpu_gflops = gflops * (state.worker.threads or 1) / (remote.info.threads or 1)
     active = [
         Group(
             [each for each in states if each.ready.group == number],

@@ -1,10 +1,11 @@
 """The time of each kernel of an artifact, on a leased worker."""
 
+import contextlib
 from collections.abc import Sequence
 
 from orch_worker.protocol import FaultError, Task, build
 from orchestrator.measure.remote import OurWorker, Remote
-from orchestrator.measure.values import STOCK_SERVER, KernelTimes
+from orchestrator.measure.values import STOCK_SERVER, KernelTimes, PeakProbe
 from orchestrator.values import Blob
 
 CPU_METHODS = ("clock",)
@@ -50,3 +51,10 @@ def time_kernels(
         series = {"names": tuple(found["names"]), "calls_ms": tuple(found["calls_ms"])}
         return build(KernelTimes, {**found, **series, "method": method, "failures": tuple(map(str, faults))})
     raise faults[0]
+
+
+def peak_gflops(remote: Remote, probe: PeakProbe, seconds: float = 0.1) -> float | None:
+    """The best rate of all the worker's threads. A result is still of use without it."""
+    with contextlib.suppress(FaultError):
+        return probe.flops / time_kernels(remote, probe.library, probe.feed, seconds=seconds).fastest_ms / 1e6
+    return None

@@ -1,6 +1,5 @@
 """One lease of a profile, in a process of its own."""
 
-import contextlib
 import random
 from collections.abc import Sequence
 
@@ -8,7 +7,7 @@ from orch_worker.host.child import Link
 from orch_worker.protocol import FaultError
 from orchestrator.measure.benchmark import SPARE_S, upload
 from orchestrator.measure.compatibility import require_fit
-from orchestrator.measure.kernels import GPU_METHODS, require_ours, time_kernels
+from orchestrator.measure.kernels import GPU_METHODS, peak_gflops, require_ours, time_kernels
 from orchestrator.measure.remote import Remote, connect
 from orchestrator.measure.values import (
     WORKER_FAULTS,
@@ -58,9 +57,7 @@ def profile(
                     raise
                 taken.faults[place] = fault
         if probe and len(taken.faults) < len(subjects):
-            with contextlib.suppress(FaultError):  # a profile without a peak is still of use
-                found = time_kernels(remote, probe.library, probe.feed, seconds=min(_PROBE_S, seconds))
-                taken.peaks.append(probe.flops / found.fastest_ms / 1e6)
+            taken.peaks += filter(None, [peak_gflops(remote, probe, min(_PROBE_S, seconds))])
     return taken
 
 

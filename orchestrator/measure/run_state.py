@@ -12,6 +12,7 @@ from orch_worker.sampling import Array
 from orch_worker.scenarios import BACK_TO_BACK, GENERATE
 from orchestrator import stats
 from orchestrator.errors import InputError
+from orchestrator.measure import headroom
 from orchestrator.measure.check import TOLERANCE, check_outputs, plain_bounds
 from orchestrator.measure.compatibility import as_used, may_overflow
 from orchestrator.measure.fidelity import judged
@@ -62,6 +63,7 @@ class RunState:
         self._threads = threads_of(ready.cell)
         self.rounds: list[Round] = []
         self.uploaded_bytes = 0
+        self.cpu_gflops: float | None = None  # the peak of its threads
         self.fault: FaultError | None = None
         self._checked_digest: str | None = None
         self._sustained: dict[str, Any] = {}
@@ -206,6 +208,8 @@ class RunState:
             self.rounds, self._stop_reason() or ("decided" if self.wants_round() else "budget")
         )
         telemetry = {**measurement.telemetry, **self._sustained}
+        median = measurement.latency_ms.median
+        telemetry |= headroom.shares(self.ready, self.worker.hardware, self.cpu_gflops, telemetry, median)
         batch = self.ready.cell.workload.batch
         fidelity, accuracy = judged(self.ready.yardstick, self._outputs, self.sampled, batch)
         measurement = dataclasses.replace(

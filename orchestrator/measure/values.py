@@ -47,6 +47,15 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class PeakProbe:
+    """A library of known flops that runs at a CPU's peak."""
+
+    library: Blob
+    feed: Blob
+    flops: int
+
+
+@dataclass(frozen=True)
 class ReadyRun:
     """A run that is ready to be measured."""
 
@@ -66,6 +75,7 @@ class ReadyRun:
     wide_weights: bool = False  # they have a full 8 bits, on which some baselines' kernels overflow
     overflowed: str | None = None  # what the baseline's fast kernels gave, if it is now to take exact ones
     yardstick: Yardstick = field(default_factory=Yardstick)
+    peak: PeakProbe | None = None  # for its share of a CPU's limit
 
 
 @dataclass(frozen=True)
@@ -128,15 +138,6 @@ class ReadyProfile:
     feed: Blob
     run: Run | None = None
     warnings: tuple[RunWarning, ...] = ()
-
-
-@dataclass(frozen=True)
-class PeakProbe:
-    """A library of known flops that runs at a CPU's peak."""
-
-    library: Blob
-    feed: Blob
-    flops: int
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from orchestrator.engine.lease import MAX_RUNS_PER_LEASE, Ticket
 from orchestrator.engine.session import ResolvedDevice, Session
 from orchestrator.errors import OrchError
 from orchestrator.home import user
+from orchestrator.measure import headroom
 from orchestrator.measure.values import STOCK_SERVER, ProfileSamples, ReadyProfile, Step
-from orchestrator.profiling import peak
 from orchestrator.profiling.breakdown import Failure
 from orchestrator.profiling.warnings import Evidence, warnings_of
 from orchestrator.request import Request
@@ -74,7 +74,7 @@ class Profiler:
         session, request, listed = self._session, self._request, list(subjects.values())
         target, probe = listed[0].artifact.target, None
         if not targets.is_cuda(target):
-            probe = peak.probe_for(target, session.cache, session.processes, request.queue_timeout)
+            probe = session.builder.peak_probe(target).result()
         labels = [cell_label(each.cell) + (f", run {each.run.id}" if each.run else "") for each in listed]
         with self._showing(labels) as on_event:
             limits = request.max_time, request.run_timeout_s
@@ -118,9 +118,9 @@ def _profile(subject: ReadyProfile, taken: ProfileSamples, number: int, lease: s
         method=rounds[0].method,
         calls=rounds[0].names,
         rounds=tuple(ProfileRound(each.whole_ms, each.calls_ms, each.passes) for each in rounds),
-        peak=peak.of_card(info.hardware, subject.cell.workload.precision)
+        peak=headroom.of_card(info.hardware, subject.cell.workload.precision)
         if "gpu" in info.hardware
-        else peak.of_cpu(taken.peaks, info.threads),
+        else headroom.of_cpu(taken.peaks, info.threads),
         warnings=(),
         user=user(),
         command=command,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from orchestrator import text
 from orchestrator.history.facts import Difference, allowances, device_label, is_cold
 from orchestrator.history.pairing import Pair
-from orchestrator.values import TOKEN_TIMES, Run, generation
+from orchestrator.values import TOKEN_TIMES, Run, generation, is_time
 
 _PER_JOB = ("artifact", "input values")  # they follow from other differences, or say little
 
@@ -120,6 +120,9 @@ def device_remarks(run: Run) -> list[str]:
         )
     if "gpu" in worker.hardware and phases.copy_in is not None and phases.copy_out is not None:
         remarks.append(f"copies {phases.copy_in:.2g} ms in and {phases.copy_out:.2g} ms out")
+    limits = [(seen.get(f"of_{name}_limit"), name) for name in ("compute", "bandwidth")]
+    if known := [each for each in limits if is_time(each[0])]:
+        remarks.append("{:.0%} of the {} limit".format(*max(known)))
     if seen.get("cold_cache"):
         remarks.append("cold cache")
     if "sustain_slowdown" in seen:

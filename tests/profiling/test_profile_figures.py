@@ -10,7 +10,6 @@ from orch_worker.tasks.profiling_cuda import without_events
 from orchestrator.measure.kernels import time_kernels
 from orchestrator.measure.remote import OurWorker
 from orchestrator.measure.values import KernelTimes
-from orchestrator.profiling import peak
 from orchestrator.profiling.breakdown import kernel_times
 from orchestrator.profiling.diff import difference, side_by_side
 from orchestrator.profiling.warnings import Evidence, warnings_of
@@ -144,13 +143,6 @@ def test_a_sum_far_from_the_whole_is_a_warning(whole, codes):
     made = profile((CONV, 4.0), rounds=(ProfileRound(whole, (4.0,), 3),))
     rounds = [KernelTimes(made.calls, (4.0,), whole, 3, "clock")]
     assert [each.code for each in warnings_of(Evidence(made, rounds, None, None))] == codes
-
-
-def test_a_cards_peak_comes_from_its_facts_or_is_unknown():
-    p4 = {"gpu_cores": 2560, "gpu_max_clock_mhz": 1531, "compute_capability": "6.1"}
-    assert (peak.of_card(p4, "fp32").gflops, peak.of_card(p4, "fp16").source) == (7838.72, "derived")
-    assert peak.of_card({**p4, "compute_capability": "10.0"}, "fp16").gflops is None
-    assert peak.of_card({"compute_capability": "6.1"}, "fp32").source == "unknown"
 
 
 def test_a_trace_lays_the_calls_end_to_end_in_microseconds():

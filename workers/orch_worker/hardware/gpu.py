@@ -169,6 +169,10 @@ class Card:
         latest = {each.pid: each.smUtil for each in sorted(samples or (), key=lambda each: each.timeStamp)}
         return min(1.0, sum(share for pid, share in latest.items() if pid in drawing) / 100)
 
+    def bus_bits(self) -> int | None:
+        """The width of its memory. A MIG instance has an unknown part of it."""
+        return self._ask("MemoryBusWidth") if self._whole is None else None
+
     def _cores(self) -> int | None:
         if self._whole is None:
             cores: int | None = self._ask("NumGpuCores")
@@ -191,6 +195,7 @@ class Monitor:
 
     def __init__(self, card: Card) -> None:
         self._card, self.before, self._since_s = card, card.read(), time.time() - _AVERAGED_S
+        self.bus_bits = card.bus_bits()
         self.readings: dict[str, list[Reading]] = {}
 
     def graphics_share(self) -> float:

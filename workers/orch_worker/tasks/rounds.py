@@ -120,6 +120,7 @@ def run_round(
         steady, rate = monitor.readings.get("steady", []), calls_per_s and calls_per_s * request.batch
         telemetry |= gpu.telemetry(monitor.before, monitor.readings["samples"], steady, rate)
         telemetry["gpu_graphics_share"] = monitor.graphics_share()
+        telemetry["gpu_memory_bus_bits"] = monitor.bus_bits
     payload = b"" if reply.outputs_digest == request.checked_outputs else sampling.pack(outputs)
     return dataclasses.replace(reply, telemetry=telemetry), payload
 

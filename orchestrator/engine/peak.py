@@ -1,11 +1,9 @@
-"""A device's peak GFLOP/s: measured on a CPU, and derived from the driver's facts on a card."""
+"""The library that measures a CPU's peak, from the cache or a build."""
 
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,9 +14,8 @@ from orchestrator.compiler.key import artifact_key
 from orchestrator.engine import entries
 from orchestrator.engine.processes import Processes
 from orchestrator.measure.values import PeakProbe
-from orchestrator.values import Blob, Peak, Target
+from orchestrator.values import Blob, Target
 
-_FIRST_WITH_TENSOR_CORES = 7
 _STEADY = 0.5  # as a factor and a term, it keeps every sum a normal number, which is no slower than any
 
 
@@ -53,23 +50,3 @@ def probe_for(target: Target, cache: Cache, processes: Processes, timeout_s: flo
     feed = Path(tempfile.mkdtemp(dir=cache.scratch), "feed.npz")
     feed.write_bytes(sampling.pack([np.full(built.floats, _STEADY, "float32")]))
     return PeakProbe(library, Blob.of(feed), built.flops)
-
-
-def of_cpu(rates: Sequence[float], threads: int | None) -> Peak:
-    """A CPU's peak: the best of the measured rates, since a disturbance can only lower one."""
-    if not rates:
-        return Peak(None, "unknown", "the loop that measures it could not be built or run")
-    return Peak(
-        max(rates), "measured", f"an fp32 multiply-add loop on {threads} thread{'s' * (threads != 1)}"
-    )
-
-
-def of_card(hardware: Mapping[str, Any], precision: str) -> Peak:
-    cores, mhz = hardware.get("gpu_cores"), hardware.get("gpu_max_clock_mhz")
-    if precision != "fp32" and int(hardware["compute_capability"].split(".")[0]) >= _FIRST_WITH_TENSOR_CORES:
-        return Peak(None, "unknown", "the driver does not report the rate of tensor cores")
-    if not (cores and mhz):
-        return Peak(None, "unknown", "the driver does not report the card's cores and clock")
-    return Peak(
-        2 * cores * mhz / 1000, "derived", f"2 fp32 flops x {cores} cores x {mhz} MHz, as NVML reports"
-    )

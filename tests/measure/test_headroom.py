@@ -1,0 +1,70 @@
+"""A device's limits, held to the makers' data sheets, and a run's share of them."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from orchestrator.measure import headroom
+from orchestrator.values import Kernel
+from tests.compiler.cases import Cases
+from tests.support import orch, submit
+
+
+def card(name, capability, cores, mhz):
+    return {"gpu": name, "compute_capability": capability, "gpu_cores": cores, "gpu_max_clock_mhz": mhz}
+
+
+P4, T4 = card("Tesla P4", "6.1", 2560, 1063), card("Tesla T4", "7.5", 2560, 1590)
+A100, RTX = card("NVIDIA A100", "8.0", 6912, 1410), card("NVIDIA GeForce RTX 3090", "8.6", 10496, 1695)
+
+
+@pytest.mark.parametrize(
+    ("hardware", "precision", "tera"),
+    [
+        *[(P4, "fp32", 5.5), (P4, "fp16", 5.5), (P4, "int8", 22), (T4, "fp16", 65), (T4, "int8", 130)],
+        *[
+            (A100, "tf32", 156),
+            (A100, "bf16", 312),
+            (A100, "int8", 624),
+            (RTX, "fp16", 71),
+            (RTX, "int8", 284),
+        ],
+        (card("Tesla V100", "7.0", 5120, 1530), "fp16", 125),
+    ],
+)
+def test_a_cards_peak_is_that_of_its_data_sheet(hardware, precision, tera):
+    assert headroom.of_card(hardware, precision).gflops == pytest.approx(1000 * tera, rel=0.015)
+
+
+@pytest.mark.parametrize(
+    "hardware",
+    [
+        {**T4, "compute_capability": "10.0"},
+        {**T4, "gpu": "NVIDIA GeForce GTX 1660"},
+        {"compute_capability": "6.1"},
+    ],
+)
+def test_an_unknown_rate_is_not_guessed(hardware):
+    assert headroom.of_card(hardware, "fp16").source == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("operator", "bandwidth"), [("MatMul", {"of_bandwidth_limit": 0.25}), ("Gather", {})]
+)
+def test_shares_of_a_card(operator, bandwidth):
+    ready = SimpleNamespace(
+        artifact=SimpleNamespace(kernels=[Kernel("k", "ruled", (operator,), "", 2, 2560 * 1063 * 1000)]),
+        cell=SimpleNamespace(workload=SimpleNamespace(precision="fp32", tokens=None)),
+        model=SimpleNamespace(total_size=95 * 10**6),
+        feed=SimpleNamespace(size=10**6),
+    )
+    seen = {"gpu_memory_clock_mhz": 3000, "gpu_memory_bus_bits": 256}  # 192 GB/s
+    assert headroom.shares(ready, P4, None, seen, 2) == pytest.approx({"of_compute_limit": 0.5, **bandwidth})
+
+
+def test_a_cpus_peak_is_measured_for_a_large_run_of_ours(tmp_path):
+    c = Cases()
+    c.expect(c.op("MatMul", c.input(256, 512), c.weights(512, 512)))
+    ours, peer = submit(c.save(tmp_path / "model.onnx"), "--runtimes", "tvm,onnxruntime")
+    assert ours["telemetry"]["of_compute_limit"] > 0 and "of_compute_limit" not in peer["telemetry"]
+    assert "% of the compute limit" in orch("compare", ours["model"]).stdout

@@ -18,17 +18,16 @@ from torch._inductor import config
 
 
 def median_ms(forward: Callable[[torch.Tensor], object], x: torch.Tensor) -> float:
-    graph, times = torch.cuda.CUDAGraph(), []
-    with torch.cuda.graph(graph):
+    """Replays are queued, so that no sample holds a launch from idle."""
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         forward(x)
-    for _ in range(150):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in "ab")
+    events = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(150)]
+    for start, end in events:
         start.record()
         graph.replay()
         end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end))
-    return statistics.median(times[50:])
+    torch.cuda.synchronize()
+    return statistics.median(start.elapsed_time(end) for start, end in events[50:])
 
 
 @torch.inference_mode()

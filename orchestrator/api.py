@@ -16,7 +16,15 @@ from orchestrator.errors import InputError, NoAnswerError, OrchError
 from orchestrator.history import comparing, refs
 from orchestrator.history.gate import Gate
 from orchestrator.home import home
-from orchestrator.request import OPTIONS, PROFILE_OPTIONS, PROFILE_TIME_S, Request, parse_sweeps, percentage
+from orchestrator.request import (
+    OPTIONS,
+    PROFILE_OPTIONS,
+    PROFILE_TIME_S,
+    Request,
+    milliseconds,
+    parse_sweeps,
+    percentage,
+)
 from orchestrator.text import cell_label
 from orchestrator.values import NO_DEVICE_CODES, Profile, Reporter, Run, ignore
 
@@ -47,6 +55,9 @@ class SubmitOptions(ProfileOptions, total=False):
     labels: PathLike | None
     prompt_tokens: int | Sequence[int]
     new_tokens: int | None
+    rate: float | Sequence[float]
+    streams: int | Sequence[int]
+    max_latency: str | float | None
     dataset: PathLike | None
     against: PathLike | int | None
     threshold: str | float | None
@@ -61,7 +72,7 @@ class SubmitOptions(ProfileOptions, total=False):
 
 
 def _several(value: Any) -> tuple[Any, ...]:
-    return (value,) if isinstance(value, str | os.PathLike | int) else tuple(value)
+    return (value,) if isinstance(value, str | os.PathLike | int | float) else tuple(value)
 
 
 # From what a program passes to what a Request holds, by the kind of option.
@@ -69,6 +80,8 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "words": _several,
     "sizes": _several,
     "counts": _several,
+    "numbers": _several,
+    "latency": lambda given: None if given is None else milliseconds(given),
     "shapes": lambda shapes: {key: tuple(shape) for key, shape in (shapes or {}).items()},
     "sweeps": lambda sweeps: parse_sweeps(
         f"{name}={','.join(map(str, _several(sizes)))}" for name, sizes in (sweeps or {}).items()

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from orch_worker.runtimes import RUNTIMES
 from orchestrator.errors import InputError, suggestion
-from orchestrator.values import OLD, PRECISIONS, SCHEDULES
+from orchestrator.values import OLD, PRECISIONS, SCHEDULES, Traffic
 
 MAX_TIME_S = 10.0
 PROFILE_TIME_S = 5.0
@@ -29,6 +29,9 @@ _NOT_WITH_TOKENS = (
     "tuning_log",
     "cold_cache",
 )
+_NOT_WITH_LOAD = ("prompt_tokens", "new_tokens", "against", "sustain", "cold_cache")
+_MAX_STREAMS = 64
+_MILLISECONDS = {"": 1.0, "ms": 1.0, "s": 1000.0, "us": 0.001, "\u00b5s": 0.001, "\u03bcs": 0.001}
 NUMBER = r"([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})"
 _SCHEDULES = (
     "Of auto (orch's rules and tuning records), default (the rules alone) and stock (TVM's own). "
@@ -73,6 +76,8 @@ class Option:
         "duration",
         "percent",
         "number",
+        "numbers",
+        "latency",
         "integer",
         "switch",
     ]
@@ -116,6 +121,15 @@ class Request:
     )
     new_tokens: int | None = _option(
         None, "new_tokens", "integer", "N", "Generate this many tokens with a language model. [default: 64]"
+    )
+    rates: tuple[float, ...] = _option(
+        (), "rate", "numbers", "100,200", "Send this many requests a second, at random times."
+    )
+    streams: tuple[int, ...] = _option(
+        (), "streams", "counts", "1,2,4", "Instances that serve the requests side by side. [default: 1]"
+    )
+    max_latency: float | None = _option(
+        None, "max_latency", "latency", "30ms", "Find the highest rate that holds this p99, or judge --rate."
     )
     against: str | None = _option(
         None,
@@ -217,6 +231,7 @@ class Request:
             flag, seconds = name.replace("_", "-"), getattr(self, name)
             if seconds is not None and not (math.isfinite(seconds) and 0 < seconds <= 1e6):
                 raise InputError(f"--{flag} {seconds:g} is out of range; give seconds above 0, up to 1000000")
+        self._check_load()
         precisions = _choices("--precision", self.precisions or ("fp32",), PRECISIONS)
         if self.calibration and "int8" not in precisions:
             raise InputError("--calibration is for quantizing a model; add --precision int8")
@@ -230,6 +245,25 @@ class Request:
             threads=tuple(dict.fromkeys(self.threads)),
             schedules=_choices("--schedule", self.schedules, SCHEDULES),
         )
+
+    def _check_load(self) -> None:
+        if any(type(rate) not in (int, float) or not 0.1 <= rate <= 1e6 for rate in self.rates):
+            raise InputError("--rate takes requests a second from 0.1 to 1000000, as in --rate 200")
+        if any(type(count) is not int or not 1 <= count <= _MAX_STREAMS for count in self.streams):
+            raise InputError(f"--streams takes whole numbers from 1 to {_MAX_STREAMS}, as in --streams 1,2,4")
+        if self.streams and not self.traffics:
+            raise InputError("--streams is for a run under load; add --rate or --max-latency")
+        for name in (name for name in _NOT_WITH_LOAD if self.traffics and getattr(self, name)):
+            flag = OPTIONS[name].key.replace("_", "-")
+            raise InputError(f"--{flag} does not go with --rate or --max-latency; submit it apart")
+
+    @property
+    def traffics(self) -> list[Traffic]:
+        """Each load to put a workload under; none if it runs back to back."""
+        rates: list[float | None] = [*map(float, dict.fromkeys(self.rates))]
+        rates = rates or ([None] if self.max_latency else [])
+        counts = dict.fromkeys(self.streams or (1,))
+        return [Traffic(streams, rate, self.max_latency) for streams in counts for rate in rates]
 
     def _with_tokens(self, entries: Sequence[ModelEntry]) -> "Request":
         """This request with both counts of tokens, if it has either."""
@@ -313,6 +347,18 @@ def duration(text: object) -> float:
     if not found:
         raise InputError(f"cannot read the duration {text!r:.40}; write it as 30s, 5m or 1h")
     return float(found[1]) * {"m": 60, "h": 3600}.get(found[2][:1], 1)
+
+
+def milliseconds(text: object) -> float:
+    found = re.fullmatch(rf"{NUMBER} ?({'|'.join(_MILLISECONDS)})", str(text).strip().lower())
+    if not found or not float(found[1]):
+        raise InputError(f'cannot read --max-latency "{text}"; write a time above zero, such as 10ms or 0.5s')
+    return float(found[1]) * _MILLISECONDS[found[2]]
+
+
+def number(word: Any) -> Any:
+    """A word as a number. Any other is kept, for the request's check to refuse."""
+    return float(word) if isinstance(word, str) and re.fullmatch(NUMBER, word) else word
 
 
 def _fields_of(kind: type, stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from orchestrator.values import (
     Fidelity,
     Generation,
     Latency,
+    Load,
     TensorSpec,
     Workload,
 )
@@ -65,6 +66,26 @@ def fidelity(found: Fidelity) -> str:
 def generation(found: Generation) -> str:
     rates = f"{number(found.prompt_tokens_per_s)} prompt tokens/s, {number(found.tokens_per_s)} new tokens/s"
     return f"first token in {number(found.first_token_ms)} ms, {rates}"
+
+
+def traffic(workload: Workload) -> str:
+    """Such as `at 200/s on 2 streams within 30 ms`. Empty if it runs back to back."""
+    if not (asked := workload.traffic):
+        return ""
+    rate = f"at {asked.rate_per_s:g}/s" if asked.rate_per_s else "at the top rate"
+    streams = f" on {asked.streams} streams" if asked.streams > 1 else ""
+    return rate + streams + (f" within {asked.max_latency_ms:g} ms" if asked.max_latency_ms else "")
+
+
+def percentile(found: Load, name: str) -> str:
+    """The `p50` or `p99` in ms with its interval, such as `11.20 (10.41-13.02)`, or `unknown`."""
+    ms, low, high = (getattr(found, f"{name}{end}_ms") for end in ("", "_ci_low", "_ci_high"))
+    return "unknown" if None in (ms, low, high) else f"{number(ms)} ({number(low, ms)}-{number(high, ms)})"
+
+
+def load(found: Load) -> str:
+    times = ", ".join(f"{name} {percentile(found, name)}" for name in ("p50", "p99"))
+    return f"{found.requests} requests at {found.rate_per_s:g}/s, in ms {times}"
 
 
 def inputs(workload: Workload) -> str:
@@ -174,7 +195,8 @@ def telling_shapes(workloads: Sequence[Workload], keys: Sequence[object]) -> lis
 
 def workload_label(workload: Workload) -> str:
     batch = f" batch {workload.batch}" if workload.batch != 1 else ""
-    return workload.model.name + batch + (f" {workload.precision}" if workload.precision != "fp32" else "")
+    precision = f" {workload.precision}" if workload.precision != "fp32" else ""
+    return workload.model.name + batch + precision + (f" {traffic(workload)}" if workload.traffic else "")
 
 
 def runtime_label(runtime: str, schedule: str | None, even_auto: bool = False) -> str:

@@ -90,6 +90,15 @@ def as_stored(path: str) -> str:
 
 
 @dataclass(frozen=True)
+class Traffic:
+    """The load that a run is put under. With no rate, it searches for the highest that holds the latency."""
+
+    streams: int
+    rate_per_s: float | None
+    max_latency_ms: float | None  # at p99
+
+
+@dataclass(frozen=True)
 class Workload:
     """A model with fixed input shapes and a precision."""
 
@@ -98,6 +107,7 @@ class Workload:
     precision: str
     inputs: tuple[TensorSpec, ...]  # in the graph's order, under the user's names
     inputs_hash: str  # of the input values
+    traffic: Traffic | None = None  # None: its inferences run back to back
 
     @property
     def tokens(self) -> tuple[int, int] | None:
@@ -245,6 +255,27 @@ class Generation:
 
 
 @dataclass(frozen=True)
+class Load:
+    """The latency of requests under load, with 95% intervals. A percentile that is not known is None."""
+
+    rate_per_s: float  # that was sent: as asked, or as found by a search
+    streams: int
+    requests: int
+    served_per_s: float
+    utilization: float  # the rate over what full batches could serve; from 1, the queue only grows
+    p50_ms: float | None
+    p50_ci_low_ms: float | None
+    p50_ci_high_ms: float | None
+    p99_ms: float | None
+    p99_ci_low_ms: float | None
+    p99_ci_high_ms: float | None
+
+    def holds(self, max_latency_ms: float) -> bool:
+        """Whether the whole interval of the p99 is within this."""
+        return self.p99_ci_high_ms is not None and self.p99_ci_high_ms <= max_latency_ms
+
+
+@dataclass(frozen=True)
 class Measurement:
     """The summary of a run's rounds."""
 
@@ -258,6 +289,7 @@ class Measurement:
     pairing: Pairing | None = None
     fidelity: Fidelity | None = None
     accuracy: Accuracy | None = None
+    load: Load | None = None  # with one, each sample is the latency of a request
 
 
 @dataclass(frozen=True)
@@ -477,8 +509,18 @@ def kernel_counts(kernels: Iterable[Kernel]) -> dict[str, int]:
 
 
 def throughput(measurement: Measurement, batch: int) -> float:
-    """Items per second, at the median."""
-    return 1000 * batch / measurement.latency_ms.median
+    """Items per second, at the median; or under load, the requests that were served."""
+    return measurement.load.served_per_s if measurement.load else 1000 * batch / measurement.latency_ms.median
+
+
+def per_item_ms(measurement: Measurement, batch: int) -> float:
+    return measurement.latency_ms.median / (1 if measurement.load else batch)
+
+
+def load_of(run: Run) -> Load | None:
+    """The figures of an `ok` run under load."""
+    measured = run.outcome.measurement
+    return measured.load if measured and run.outcome.status == "ok" else None
 
 
 def generation(run: Run) -> Generation | None:

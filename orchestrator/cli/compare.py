@@ -19,6 +19,7 @@ from orchestrator.report.json import comparisons
 from orchestrator.report.json.comparisons import pair_record
 from orchestrator.report.terminal.comparisons import matching_summary, standings_summary
 from orchestrator.report.terminal.tables import pair_summary
+from orchestrator.request import milliseconds
 
 
 def compare(
@@ -57,7 +58,7 @@ def compare(
         if max_latency or percentile:
             raise InputError("--max-latency and --percentile go with models or one REF; drop them, or B")
         return _compare_two(words[0], words[1], names, db, json)
-    limit = Limit(None if max_latency is None else parsing.milliseconds(max_latency))
+    limit = Limit(None if max_latency is None else milliseconds(max_latency))
     if percentile is not None:
         limit = Limit(limit.max_latency_ms, parsing.percentile(percentile))
     standings = comparing.compare_model(*words, devices=names, limit=limit, config=config, db=db)

@@ -1,14 +1,10 @@
 """From the words of a command line to values."""
 
 import contextlib
-import re
 from collections.abc import Sequence
 
 from orchestrator.errors import InputError, OrchError
 from orchestrator.history.batches import PERCENTILES
-from orchestrator.request import NUMBER
-
-_MILLISECONDS = {"": 1.0, "ms": 1.0, "s": 1000.0, "us": 0.001, "\u00b5s": 0.001, "\u03bcs": 0.001}
 
 
 def words(values: Sequence[str] | None) -> tuple[str, ...]:
@@ -41,13 +37,6 @@ def complete_devices(incomplete: str) -> list[str]:
         names += config.load(None).devices
     done, comma, last = incomplete.rpartition(",")
     return [done + comma + name for name in dict.fromkeys(names) if name.startswith(last)]
-
-
-def milliseconds(text: str) -> float:
-    found = re.fullmatch(rf"{NUMBER} ?({'|'.join(_MILLISECONDS)})", text.strip().lower())
-    if not found or not float(found[1]):
-        raise InputError(f'cannot read --max-latency "{text}"; write a time above zero, such as 10ms or 0.5s')
-    return float(found[1]) * _MILLISECONDS[found[2]]
 
 
 def percentile(text: str) -> int:

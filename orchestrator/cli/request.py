@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from orchestrator.cli import parsing
-from orchestrator.request import OPTIONS, duration, parse_sweeps, parse_tags, percentage
+from orchestrator.request import OPTIONS, duration, milliseconds, number, parse_sweeps, parse_tags, percentage
 
 Command = Callable[..., None]
 Given = dict[str, Any]  # fields of a Request
@@ -43,6 +43,8 @@ _KINDS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "duration": (str, duration),
     "percent": (str, percentage),
     "number": (float, float),
+    "numbers": (list[str], lambda texts: tuple(map(number, parsing.words(texts) or ("",)))),
+    "latency": (str, milliseconds),
     "integer": (int, int),
     "switch": (bool, bool),
 }

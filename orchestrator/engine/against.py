@@ -53,6 +53,7 @@ def from_runs(
         raise InputError(
             "a stored generation is not run again; give --against the old model, or use orch gate"
         )
+    runs = [replace(run, cell=_back_to_back(run.cell)) for run in runs]
     devices = dict.fromkeys(map(fleet_name, wanted))
     runs = [run for run in runs if run.outcome.status == "ok" and run.outcome.artifact]
     runs = [run for run in runs if not is_old(run)] or runs
@@ -68,6 +69,10 @@ def from_runs(
             best = max(alike, key=lambda run: (*likeness(run.cell, cell), run.created_at, -run.id))
             chosen[best.id] = best
     return _matched([_stored(run, cache) for run in chosen.values()], new, ref)
+
+
+def _back_to_back(cell: Cell) -> Cell:
+    return replace(cell, workload=replace(cell.workload, traffic=None))
 
 
 def _place(cell: Cell) -> object:

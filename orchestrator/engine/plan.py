@@ -36,6 +36,7 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
         * len(_variants(request, RUNTIMES if ALL in request.runtimes else request.runtimes))
     )
     runs *= (len(request.precisions) or 1) * (len(request.threads) or 1) * (len(request.prompt_tokens) or 1)
+    runs *= len(request.traffics) or 1
     if runs > MAX_RUNS:
         raise InputError(f"this job has {runs} runs, over the limit of {MAX_RUNS}; split it")
     loaded = _load(request, entries, cache)
@@ -73,7 +74,11 @@ def prepare_workloads(request: Request, devices: int, cache: Cache) -> list[Prep
             base = Prepared(workload, files, original, None, *about, source=pinned)
             prepared |= {each.workload: each for each in at_precisions(base, request, cache)}
     _check_readers(request, list(prepared.values()))
-    return list(prepared.values())
+    return [
+        replace(each, workload=replace(each.workload, traffic=traffic))
+        for each in prepared.values()
+        for traffic in request.traffics
+    ] or list(prepared.values())
 
 
 def _swept(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
-from orchestrator.values import Latency, Phases, Run, generation
+from orchestrator.values import Latency, Phases, Run, generation, per_item_ms, throughput
 
 COLUMNS = (
     *("id", "job", "model", "device", "runtime", "schedule", "batch", "precision", "status"),
@@ -59,8 +59,8 @@ def flat_record(run: Run) -> dict[str, Any]:
     if measured := outcome.measurement:
         times = vars(measured.latency_ms) | vars(measured.phases_ms)
         record |= {f"{name}_ms": value for name, value in times.items()} | {
-            "per_item_ms": measured.latency_ms.median / workload.batch,
-            "throughput_per_s": 1000 * workload.batch / measured.latency_ms.median,
+            "per_item_ms": per_item_ms(measured, workload.batch),
+            "throughput_per_s": throughput(measured, workload.batch),
             "rounds": len(measured.round_medians_ms),
             "sample_count": measured.samples,
             "outliers": measured.outliers,
@@ -83,6 +83,7 @@ def varying_fields(run: Run) -> dict[str, Any]:
         "telemetry": measured.telemetry if measured else {},
         "fidelity": vars(measured.fidelity) if measured and measured.fidelity else {},
         "accuracy": vars(measured.accuracy) if measured and measured.accuracy else {},
+        "load": vars(measured.load) if measured and measured.load else {},
         "generation": vars(found) if (found := generation(run)) else {},
     }
     return {f"{group}.{name}": value for group, facts in groups.items() for name, value in facts.items()}

@@ -14,20 +14,24 @@ from orchestrator.formats.portable import PortableJob, PortableRun
 from orchestrator.formats.schema import Count, Facts, Id, Large, Name, Schema, Time, limited, within, write
 from orchestrator.request import Request
 from orchestrator.values import (
+    Load,
     Measurement,
     Pairing,
     Prediction,
     Round,
     Run,
+    Traffic,
     Worker,
     generation,
     kernel_counts,
+    per_item_ms,
     throughput,
 )
 
 _requests = functools.cache(lambda: TypeAdapter(Request))
 WORKER = limited(Worker, threads=Count, hardware=Facts, software=Facts)
 _Ratios = tuple[Annotated[float, Field(ge=1e-12, le=1e12)], ...]
+_Rate = Annotated[float, Field(ge=1e-6, le=1e12)]
 _PAIRING = limited(Pairing, group=Name, side=Count, ratios=tuple[_Ratios, ...], bursts=tuple[Count, ...])
 CELL = {
     "model": ("workload.model.name", Name),
@@ -67,7 +71,7 @@ _RUN = {
     "error_code": "outcome.error_code",
     "latency_ms": "outcome.measurement.latency_ms",
     "throughput_per_s": _measured(throughput),
-    "per_item_ms": _measured(lambda measured, batch: measured.latency_ms.median / batch),
+    "per_item_ms": _measured(per_item_ms),
     "phases_ms": "outcome.measurement.phases_ms",
     "rounds": _measured(lambda measured, _: len(measured.round_medians_ms)),
     "round_medians_ms": ("outcome.measurement.round_medians_ms", tuple[Annotated[float, Field(gt=0)], ...]),
@@ -80,6 +84,8 @@ _RUN = {
     "fidelity": "outcome.measurement.fidelity",
     "accuracy": "outcome.measurement.accuracy",
     "generation": lambda run: (found := generation(run)) and vars(found),
+    "traffic": ("cell.workload.traffic", limited(Traffic, streams=Id, rate_per_s=_Rate)),
+    "load": ("outcome.measurement.load", limited(Load, streams=Id, requests=Count, rate_per_s=_Rate)),
     "top5": ("outcome.top5", Annotated[tuple[Prediction, ...], Field(min_length=1, max_length=5)]),
     # An object even for a baseline, which has no artifact but may upload its model.
     "artifact": {**within("outcome.artifact", ARTIFACT), "uploaded_bytes": ("outcome.uploaded_bytes", Large)},
@@ -146,7 +152,7 @@ EXPORTED_RUN = Schema(
     PortableRun,
     {**within("run", _WITH_SAMPLES), "uuid": "uuid", "started_at": ("started_at", Time)},
     _rounds,
-    may_lack=["top5", "pairing", "fidelity", "accuracy"],
+    may_lack=["top5", "pairing", "fidelity", "accuracy", "traffic", "load"],
 )
 JOB = {
     "id": ("id", Id),

@@ -175,7 +175,7 @@ def _built(kind: type, prefix: str, found: Mapping[str, tuple[str, Any]]) -> Any
             key, values[name] = found[path]
             if values[name] is None and not optional:
                 raise ValueError(f"{key} cannot be null")
-        elif optional and found[f"{path}.{next(iter(_fields(own)))}"][1] is None:
+        elif optional and found.get(f"{path}.{next(iter(_fields(own)))}", (path, None))[1] is None:
             values[name] = None
         else:
             values[name] = _built(own, f"{path}.", found)

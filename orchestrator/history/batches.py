@@ -38,7 +38,7 @@ class BestBatch:
 def best_batches(runs: Iterable[Run], limit: Limit, prices: Mapping[str, float]) -> list[list[BestBatch]]:
     """For each model, precision and size of item: each place's best batch, most throughput first."""
     groups: dict[object, dict[object, list[Run]]] = {}
-    for run in runs:
+    for run in (run for run in runs if not run.cell.workload.traffic):
         groups.setdefault(_item(run), {}).setdefault(place(run), []).append(run)
     chosen = ([_choose(sweep, limit, prices) for sweep in group.values()] for group in groups.values())
     return [sorted(choices, key=lambda each: (not each.fits, -each.per_s)) for choices in chosen]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator import text
 from orchestrator.values import Run, RunWarning, Workload, is_old
 
 Place = tuple[str, str, str | None]  # a device, a runtime and a schedule
@@ -17,7 +18,7 @@ _ALLOWANCES = {
     "tf32": ("TF32", "no TF32"),
 }
 _SAME_CLOCK = 1.03
-_WORK = ("graph", "batch", "precision", "inputs", "cold cache")
+_WORK = ("graph", "batch", "precision", "inputs", "cold cache", "load")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Difference:
 def work(run: Run) -> tuple[object, ...]:
     """A key that is equal for runs that did the same computation. Retraining does not change it."""
     workload = run.cell.workload
-    return workload.model.graph_hash, workload.batch, workload.precision, _inputs(workload), is_cold(run)
+    how = is_cold(run), workload.traffic
+    return workload.model.graph_hash, workload.batch, workload.precision, _inputs(workload), *how
 
 
 def is_emulated(run: Run) -> bool:
@@ -157,6 +159,7 @@ def _facts(run: Run) -> dict[str, Any]:
         "inputs": list(_inputs(workload)),
         "input values": workload.inputs_hash,
         "cold cache": is_cold(run),
+        "load": text.traffic(workload) or None,
         "device": run.cell.device,
         "runtime": run.cell.runtime,
         "schedule": run.cell.schedule,

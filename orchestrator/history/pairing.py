@@ -16,6 +16,7 @@ from orchestrator.values import (
     counterpart,
     is_old,
     is_time,
+    load_of,
 )
 
 # The medians of the same code on the same worker in other jobs, for the runs being compared.
@@ -54,7 +55,12 @@ def no_repeats(a: Run, b: Run) -> Iterable[Sequence[float]]:
 
 
 def pair(a: Run, b: Run, repeats: Repeats = no_repeats) -> Pair:
-    """B against A. It is a NoAnswerError unless both are `ok`."""
+    """B against A. It is a NoAnswerError unless both are `ok`, and both or neither were under load."""
+    if bool(measured(a).load) != bool(measured(b).load):
+        raise NoAnswerError(
+            f"of runs {a.id} and {b.id}, one ran under load and the other back to back, "
+            "so they have no ratio; submit both with the same --rate, or neither"
+        )
     medians_a, medians_b = measured(a).round_medians_ms, measured(b).round_medians_ms
     ratios = round_ratios(a, b)
     interleaved = bool(ratios) or _interleaved(a, b)
@@ -132,7 +138,17 @@ def overall(comparisons: Sequence[Comparison]) -> Comparison:
 
 def rankable(run: Run) -> bool:
     measurement = run.outcome.measurement
-    return run.outcome.status == "ok" and measurement is not None and len(measurement.round_medians_ms) > 1
+    timed = run.outcome.status == "ok" and measurement is not None and len(measurement.round_medians_ms) > 1
+    return timed and not _unlike_any(run)
+
+
+def _unlike_any(run: Run) -> str | None:
+    """Why the median of a run under load cannot be held against another's."""
+    if not (load := load_of(run)) or not (traffic := run.cell.workload.traffic):
+        return None
+    if not traffic.rate_per_s:
+        return "searched for a rate of its own, which orch recommend ranks"
+    return "was overloaded" if load.utilization >= 1 else None
 
 
 def measured(run: Run) -> Measurement:
@@ -144,7 +160,7 @@ def measured(run: Run) -> Measurement:
 def untimed(run: Run) -> str:
     """Why a run cannot be ranked."""
     state = {"ok": "has too few rounds", "wrong": "gave wrong outputs", "failed": "failed"}
-    return state.get(run.outcome.status, f"is {run.outcome.status}")
+    return _unlike_any(run) or state.get(run.outcome.status, f"is {run.outcome.status}")
 
 
 def own_warnings(run: Run) -> list[RunWarning]:

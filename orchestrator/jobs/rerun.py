@@ -64,7 +64,7 @@ def _likeness(then: Workload, now: Workload) -> tuple[bool, ...]:
 def _requests(run: Run, stored: Request, cache: Cache) -> Iterator[Request]:
     """A request for each of the job's entries that may be this run's: a suite can repeat a model."""
     cell, workload, model = run.cell, run.cell.workload, run.cell.workload.model
-    entries = stored.checked().all_entries()
+    entries, traffic = stored.checked().all_entries(), workload.traffic
     paths = (os.path.realpath(entry.model) for entry in entries)
     source = next((path for path in paths if as_stored(path) == model.source), model.source)
     library = load_library(source, cache, model.name)
@@ -91,6 +91,8 @@ def _requests(run: Run, stored: Request, cache: Cache) -> Iterator[Request]:
             models=(source,),
             entries=(),
             prompt_tokens=(workload.tokens or ())[:1],
+            rates=(traffic.rate_per_s,) if traffic and traffic.rate_per_s else (),
+            streams=(traffic.streams,) if traffic else (),
             against=None,
             against_runs=(),
             threshold=None,

@@ -10,7 +10,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, model
 from orchestrator import models, tomlfile
 from orchestrator.engine import plan
 from orchestrator.errors import InputError
-from orchestrator.request import OPTIONS, ModelEntry, Request, duration, parse_sweeps, parse_tags, percentage
+from orchestrator.request import (
+    OPTIONS,
+    ModelEntry,
+    Request,
+    duration,
+    milliseconds,
+    number,
+    parse_sweeps,
+    parse_tags,
+    percentage,
+)
 from orchestrator.tomlfile import Table
 
 
@@ -77,6 +87,10 @@ _KINDS: dict[str, Any] = {
     "duration": Annotated[float | str, AfterValidator(duration)],
     "percent": Annotated[float | str, AfterValidator(percentage)],
     "number": float,
+    "numbers": Annotated[
+        list[float], BeforeValidator(lambda value: [*map(number, _words(value))]), AfterValidator(tuple)
+    ],
+    "latency": Annotated[float | str, AfterValidator(milliseconds)],
     "integer": int,
     "switch": bool,
 }

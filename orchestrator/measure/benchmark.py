@@ -18,6 +18,7 @@ from orchestrator.measure.group import Group
 from orchestrator.measure.kernels import peak_gflops
 from orchestrator.measure.remote import OurWorker, Remote, connect
 from orchestrator.measure.run_state import RunState
+from orchestrator.measure.under_load import LoadState
 from orchestrator.measure.values import WORKER_FAULTS, Ended, Grant, Leased, Limits, ReadyRun, Step
 from orchestrator.values import Batches, Blob, threads_of
 
@@ -43,7 +44,9 @@ def measure(
     If runs fail their check and deserve another try, this returns those tries at once, and no more runs end.
     """
     remote = connect(grant, holder, len(runs) * (limits.run_timeout_s + limits.sustain_s + SPARE_S))
-    states = [RunState(ready, remote.info, remote.fresh_processes, limits) for ready in runs.values()]
+    loaded = any(ready.cell.workload.traffic for ready in runs.values())  # a job's runs all are, or none
+    kind = LoadState if loaded else RunState
+    states = [kind(ready, remote.info, remote.fresh_processes, limits) for ready in runs.values()]
     try:
         while limits.require_idle and (busy := remote.disturbance()):
             link.tell(busy)
@@ -58,7 +61,7 @@ def measure(
     active = [
         Group(
             [each for each in states if each.ready.group == number],
-            remote.info.revision > 0,
+            remote.info.revision > 0 and not loaded,
             limits.threshold,
         )
         for number in dict.fromkeys(each.ready.group for each in states)

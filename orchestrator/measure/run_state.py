@@ -204,9 +204,7 @@ class RunState:
             advice = _OVERFLOW_ADVICE if self._may_overflow() else advice
             error = f"the outputs differ from {self._check.reference}: {self._check.reason}; {advice}"
             return dataclasses.replace(outcome, status="wrong", error=error, error_code="mismatch")
-        measurement = summarize(
-            self.rounds, self._stop_reason() or ("decided" if self.wants_round() else "budget")
-        )
+        measurement = self._measurement()
         telemetry = {**measurement.telemetry, **self._sustained}
         median = measurement.latency_ms.median
         telemetry |= headroom.shares(self.ready, self.worker.hardware, self.cpu_gflops, telemetry, median)
@@ -224,6 +222,9 @@ class RunState:
             measurement=measurement,
             warnings=(*self._warnings, *more, *warnings_for(evidence)),
         )
+
+    def _measurement(self) -> Measurement:
+        return summarize(self.rounds, self._stop_reason() or ("decided" if self.wants_round() else "budget"))
 
     def _budget_s(self) -> float:
         """The time to measure for: well short of the run's limit, so a last round cannot fail a good run."""

@@ -1,5 +1,6 @@
 """The catalogue of warnings. A function's name is the warning's stable code, and its text names the fix."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from orchestrator.values import INTEGER, Check, Measurement, Round, RunWarning
 _MAX_OUTLIER_SHARE = 0.10
 MAX_OTHER_CPU_SHARE = 0.10
 _MAX_SUSTAINED_SLOWDOWN = 0.03
+_MAX_LAG_SHARE = 0.25
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _RECALIBRATE = "check that --calibration is prepared as real inputs are, and give those with --inputs"
 
@@ -201,6 +203,44 @@ def slows_under_load(run: Evidence) -> str | None:
     )
 
 
+def overloaded(run: Evidence) -> str | None:
+    if not (load := run.measurement.load) or load.utilization < 1:
+        return None
+    return (
+        f"at most {text.number(load.rate_per_s / load.utilization)} requests a second can be served, "
+        "so the queue only grows; lower --rate, or search for a rate with --max-latency alone"
+    )
+
+
+def few_samples(run: Evidence) -> str | None:
+    if not (load := run.measurement.load) or load.p99_ms or overloaded(run):
+        return None
+    fewest = stats.fewest_samples(0.99)
+    seconds = math.ceil(1.2 * fewest / load.rate_per_s)
+    return f"a p99 needs {fewest} requests, and there were {load.requests}; raise --max-time to {seconds}"
+
+
+def over_latency(run: Evidence) -> str | None:
+    load, traffic = run.measurement.load, run.ready.cell.workload.traffic
+    if not (load and load.p99_ms and traffic and (limit := traffic.max_latency_ms)) or load.holds(limit):
+        return None
+    if load.p99_ms <= limit:
+        return f"the p99 may be over {limit:g} ms, as its interval is; raise --max-time, or lower --rate"
+    return f"the p99 is over {limit:g} ms; drop --rate to search for a rate that holds it"
+
+
+def late_sender(run: Evidence) -> str | None:
+    lag = run.measurement.telemetry.get("send_lag_ms", 0)
+    if lag <= _MAX_LAG_SHARE * run.measurement.latency_ms.median:
+        return None
+    return (
+        f"requests were sent {lag:.2g} ms late at the median, which counts in their latency; "
+        "take that as an upper bound, as the model is too quick for the sender or leaves it no core"
+    )
+
+
+# These judge the samples of a steady device, and those under load vary by design.
+_BACK_TO_BACK = (far_cores, noisy, drift, warming, outliers)
 CATALOGUE: tuple[Callable[[Evidence], str | None], ...] = (
     emulated,
     unchecked,
@@ -214,15 +254,16 @@ CATALOGUE: tuple[Callable[[Evidence], str | None], ...] = (
     throttled,
     slows_under_load,
     busy_host,
-    far_cores,
-    noisy,
-    drift,
-    warming,
-    outliers,
+    overloaded,
+    few_samples,
+    over_latency,
+    late_sender,
+    *_BACK_TO_BACK,
     averaged,
     shared_process,
 )
 
 
 def warnings_for(run: Evidence) -> tuple[RunWarning, ...]:
-    return tuple(RunWarning(rule.__name__, message) for rule in CATALOGUE if (message := rule(run)))
+    rules = (rule for rule in CATALOGUE if not (run.measurement.load and rule in _BACK_TO_BACK))
+    return tuple(RunWarning(rule.__name__, message) for rule in rules if (message := rule(run)))

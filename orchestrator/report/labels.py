@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from orchestrator import text
 from orchestrator.history.facts import Difference, allowances, device_label, is_cold
 from orchestrator.history.pairing import Pair
-from orchestrator.values import TOKEN_TIMES, Run, generation, is_time
+from orchestrator.values import TOKEN_TIMES, Run, generation, is_time, load_of
 
 _PER_JOB = ("artifact", "input values")  # they follow from other differences, or say little
 
@@ -17,7 +17,7 @@ def workload_labels(runs: Sequence[Run], *, batch: bool = True) -> list[str]:
         workload = run.cell.workload
         words = [workload.model.name, f"b{workload.batch}" if batch else ""]
         words += [workload.precision if workload.precision != "fp32" else "", "cold" if is_cold(run) else ""]
-        labels.append(" ".join(filter(None, words)))
+        labels.append(" ".join(filter(None, [*words, text.traffic(workload)])))
     shapes = text.telling_shapes([run.cell.workload for run in runs], labels)
     graphs = [f"graph {run.cell.workload.model.graph_hash[:8]}" for run in runs]
     for details in (shapes, graphs):
@@ -84,12 +84,14 @@ def allowed(runs: Iterable[Run]) -> list[str]:
 
 
 def quality(run: Run) -> dict[str, str]:
-    """A run's fidelity, accuracy and rates of tokens, where it has them."""
+    """A run's fidelity, accuracy, rates of tokens and latency under load, where it has them."""
     if not (measured := run.outcome.measurement):
         return {}
     found = {"fidelity": text.fidelity(measured.fidelity)} if measured.fidelity else {}
     if run.outcome.status == "ok" and (rates := generation(run)):
         found["generation"] = text.generation(rates)
+    if load := load_of(run):
+        found["load"] = text.load(load)
     return found | ({"accuracy": text.accuracy(measured.accuracy)} if measured.accuracy else {})
 
 

@@ -6,6 +6,7 @@ from .paired import clears, paired_ratio, round_ratio
 from .ratio import Allowance, Ratio, job_allowance, ratio, verdict
 from .steps import change_points
 from .summary import Summary, describe, round_medians
+from .tails import fewest_samples, quantile_interval
 from .trend import drift, two_levels, warming
 
 __all__ = [
@@ -19,9 +20,11 @@ __all__ = [
     "clears",
     "describe",
     "drift",
+    "fewest_samples",
     "job_allowance",
     "median_interval",
     "paired_ratio",
+    "quantile_interval",
     "ratio",
     "round_medians",
     "round_ratio",

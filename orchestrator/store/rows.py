@@ -17,6 +17,7 @@ from orchestrator.values import (
     Job,
     Kernel,
     Latency,
+    Load,
     Measurement,
     Model,
     Outcome,
@@ -28,18 +29,22 @@ from orchestrator.values import (
     RunWarning,
     Target,
     TensorSpec,
+    Traffic,
     Worker,
     Workload,
     fingerprint,
 )
 
 _CHECK = ("status", "max_abs_error", "tolerance", "reference", "reason")
-_IN_TELEMETRY: dict[str, Any] = {"fidelity": Fidelity, "accuracy": Accuracy}  # they share its column
+# These share the column of the telemetry.
+_IN_TELEMETRY: dict[str, Any] = {"fidelity": Fidelity, "accuracy": Accuracy, "load": Load}
 
 
 def workload_row(workload: Workload) -> dict[str, Any]:
     row = asdict(workload)
     model = row.pop("model")
+    if traffic := row.pop("traffic"):  # it shares the column of the inputs
+        row["inputs"] = [*row["inputs"], {"traffic": traffic}]
     return {"model": model.pop("name"), **model, **row}
 
 
@@ -174,6 +179,7 @@ def _work(workload: Workload, outcome: Outcome | None) -> list[object]:
         workload.precision,
         inputs,
         *(["cold"] if cold else []),
+        *([vars(workload.traffic)] if workload.traffic else []),
         *(["emulated"] if outcome and outcome.worker and outcome.worker.hardware.get("emulated") else []),
     ]
 
@@ -188,8 +194,10 @@ def _phases(row: Row) -> Phases:
 
 def workload_from(row: Row) -> Workload:
     model = Model(row["model"], row["source"], row["graph_hash"], row["weights_hash"], row["parameters"])
-    inputs = tuple(TensorSpec(spec["name"], tuple(spec["shape"]), spec["dtype"]) for spec in row["inputs"])
-    return Workload(model, row["batch"], row["precision"], inputs, row["inputs_hash"])
+    specs = list(row["inputs"])
+    traffic = Traffic(**specs.pop()["traffic"]) if specs and "traffic" in specs[-1] else None
+    inputs = tuple(TensorSpec(spec["name"], tuple(spec["shape"]), spec["dtype"]) for spec in specs)
+    return Workload(model, row["batch"], row["precision"], inputs, row["inputs_hash"], traffic)
 
 
 def _measurement(row: Row) -> Measurement:

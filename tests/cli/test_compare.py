@@ -7,13 +7,12 @@ import pytest
 from rich.console import Console
 
 import orchestrator
-from orchestrator.cli.parsing import milliseconds
 from orchestrator.history import compare_model, compare_runs
 from orchestrator.history.comparing import rank_job
 from orchestrator.history.facts import unfairness
 from orchestrator.report.terminal import trends
 from orchestrator.report.terminal.comparisons import standings_summary
-from orchestrator.request import percentage
+from orchestrator.request import milliseconds, percentage
 from orchestrator.store import Store
 from tests import support
 from tests.history.made import disturbed, observed, orch, orch_json, paired, submit, untuned

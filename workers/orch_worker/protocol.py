@@ -16,8 +16,8 @@ from orch_worker.scenarios import BACK_TO_BACK
 
 VERSION = 1
 # Of additions to this version. 1: paired rounds, weights apart, `threads`, `program`, `evaluate`, and all
-# precisions but fp32 and fp16. 2: `scenario`.
-REVISION = 2
+# precisions but fp32 and fp16. 2: `scenario`. 3: the scenario `under_load`.
+REVISION = 3
 FUNCTION = "orch.call"
 # What TVM's libraries call back into Python for, and a runtime alone therefore cannot run.
 IN_PYTHON = {
@@ -107,6 +107,11 @@ class RoundRequest:
         False  # time nothing: `feed` has many batches along a first axis, and each gets its outputs
     )
     scenario: str = BACK_TO_BACK
+    rate_per_s: float | None = None  # this and the rest are for `under_load`
+    streams: int = 1
+    max_latency_ms: float | None = None
+    fewest_requests: int = 1
+    seed: int = 0
 
 
 @dataclass(frozen=True)

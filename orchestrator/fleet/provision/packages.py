@@ -1,9 +1,11 @@
 """The packages of each runtime on a host."""
 
 import importlib.metadata
+import importlib.util
 from collections.abc import Callable, Iterable
 
 from orch_worker.hardware import nvrtc
+from orch_worker.scenarios import loadgen_has_wheel
 from orchestrator.errors import InputError, suggestion
 from orchestrator.fleet.provision import nvidia
 from orchestrator.fleet.provision.facts import HostFacts, UnusableHostError, dotted
@@ -18,6 +20,15 @@ _PURE_FOR_TORCH = ("filelock", "fsspec", "jinja2", "markupsafe", "networkx")
 
 def _same_as_here(name: str, leave_out: tuple[str, ...]) -> Package:
     return Package(name, f"=={importlib.metadata.version(name)}", leave_out)
+
+
+def _loadgen(facts: HostFacts) -> list[Needs]:
+    """LoadGen, if the extra `load` is installed here and the host can run one of its wheels."""
+    python = facts.python.version[:2] if facts.python else ()
+    wanted = importlib.util.find_spec("mlperf_loadgen") is not None
+    if not (wanted and loadgen_has_wheel(facts.arch, facts.libc == "macos", python)):
+        return []
+    return [Needs((Package("mlcommons-loadgen", ">=6"),), ("mlperf_loadgen",), 2)]
 
 
 def _tvm(facts: HostFacts) -> Needs:
@@ -37,7 +48,7 @@ def _tvm(facts: HostFacts) -> Needs:
         ),
         modules=("psutil", "tvm.runtime.vm", "tvm.rpc.server"),
         megabytes=130,
-        shared=tuple(for_cards),
+        shared=(*for_cards, *_loadgen(facts)),
     )
 
 

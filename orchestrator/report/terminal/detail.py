@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from orchestrator import text
+from orchestrator import stats, text
 from orchestrator.history.facts import device_label
 from orchestrator.report.labels import quality
 from orchestrator.report.terminal.layout import Fields, Line
@@ -32,7 +32,7 @@ def run_detail(run: Run) -> RenderableType:
         latency: _latency(run),
         "Apart from compute": _phases(run),
         "Warnings": {warning.code: _messages(run, warning.code) for warning in outcome.warnings},
-        "Outputs": {**quality(run)},
+        "Outputs": {name: words for name, words in quality(run).items() if name != "load"},
         "Top 5": top5_fields(run),
         "Workload": _workload(run),
         "Artifact": _artifact(run),
@@ -65,15 +65,24 @@ def _latency(run: Run) -> Section:
     measurement, batch = run.outcome.measurement, run.cell.workload.batch
     if not measurement:
         return {}
+    if load := measurement.load:
+        return {
+            "load": text.traffic(run.cell.workload),
+            "requests": f"{load.requests}, sent at {load.rate_per_s:g}/s",
+            "served": f"{text.number(load.served_per_s)}/s",
+            "utilization": f"{load.utilization:.0%}",
+            **{f"{name} ms": text.percentile(load, name) for name in ("p50", "p99")},
+        }
     latency, medians = measurement.latency_ms, measurement.round_medians_ms
     ms = {name: text.number(value, latency.median) for name, value in vars(latency).items()}
     calls = max((each.calls_per_sample for each in run.outcome.rounds), default=1)
+    tails = [f"p{n}" for n in (90, 95, 99) if measurement.samples >= stats.fewest_samples(n / 100)]
     return {
         "median": f"{ms['median']} ms per batch (95% interval {text.interval(latency)})",
         "per item": f"{text.number(latency.median / batch)} ms",
         "throughput": f"{text.number(throughput(measurement, batch))} items/s",
         "mean": f"{ms['mean']} ms, deviation {ms['std']} ms",
-        "spread": ", ".join(f"{name} {ms[name]}" for name in ("min", "p90", "p95", "p99", "max")) + " ms",
+        "spread": ", ".join(f"{name} {ms[name]}" for name in ("min", *tails, "max")) + " ms",
         "samples": f"{measurement.samples}, with {measurement.outliers} flagged as outliers and kept"
         + (f"; each is the mean of up to {calls} calls" if calls > 1 else ""),
         "rounds": f"{len(medians)}, until {_STOPPED[measurement.stopped]}",

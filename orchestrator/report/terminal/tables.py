@@ -12,7 +12,7 @@ from orchestrator.report import labels
 from orchestrator.report.labels import device_remarks
 from orchestrator.report.terminal.layout import Fields, Grid, Line, bar
 from orchestrator.report.terminal.predictions import top5_summary
-from orchestrator.values import Run, generation, is_old, kernel_counts, throughput
+from orchestrator.values import Run, generation, is_old, kernel_counts, load_of, throughput
 
 BAR_WIDTH = 8
 
@@ -24,6 +24,9 @@ _NUMBERS = (
     "median ms",
     "95% interval",
     "items/s",
+    "rate/s",
+    "p50 ms",
+    "p99 ms",
     "peak MB",
     "first ms",
     "prompt/s",
@@ -78,9 +81,12 @@ def rankings_summary(rankings: Sequence[Ranking], *, dated: bool = False) -> Ren
             title += f", graph {text.fact('graph', ranking.runs[0].cell.workload.model.graph_hash)}"
         parts += [Line(title, bold=True), *_downloads(ranking.runs), *_ranking(ranking, dated)]
         parts += [*top5_summary(ranking.runs), Line()]
-    if any(run.outcome.artifact for each in rankings for run in each.runs):
-        return Group(*parts, Line("Times are per batch. Kernels are tuned/ruled/unscheduled."))
-    return Group(*parts[:-1])
+    runs, notes = [run for each in rankings for run in each.runs], []
+    if any(run.outcome.artifact for run in runs if not run.cell.workload.traffic):
+        notes.append(Line("Times are per batch. Kernels are tuned/ruled/unscheduled."))
+    if any(map(load_of, runs)):
+        notes.append(Line("Under load, times are per request, with their 95% intervals."))
+    return Group(*parts, *notes) if notes else Group(*parts[:-1])
 
 
 def history_table(runs: Sequence[Run]) -> RenderableType:
@@ -100,6 +106,7 @@ def history_table(runs: Sequence[Run]) -> RenderableType:
                 "input": its_shapes,
                 "precision": run.cell.workload.precision if precisions != {"fp32"} else "",
                 "cache": "cold" if is_cold(run) else "",
+                "load": text.traffic(run.cell.workload),
                 "device": device_label(run),
                 "runtime": _runtime(run, scheduled),
                 "status": run.outcome.status,
@@ -161,7 +168,7 @@ def cautions(pairs: Sequence[Pair], of_work: bool = True) -> list[RenderableType
 
 def _title(run: Run) -> str:
     workload = run.cell.workload
-    cache = ", cold cache" if is_cold(run) else ""
+    cache = ", cold cache" if is_cold(run) else f", {text.traffic(workload)}" if workload.traffic else ""
     return (
         f"{workload.model.name}, batch {workload.batch}, {workload.precision}, {text.inputs(workload)}{cache}"
     )
@@ -179,8 +186,9 @@ def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
     for row, run in zip(rows, ranking.ranked if ranking.pairs else (), strict=False):
         row[""] = bar(median_ms(run), median_ms(ranking.ranked[-1]), BAR_WIDTH)
     yield Grid(rows, right=_NUMBERS, picture="")
-    for run in ranking.ranked:
-        quality = (words for name, words in labels.quality(run).items() if name != "generation")
+    unranked = [run for run in ranking.unranked if not load_of(run)]
+    for run in (run for run in runs if run not in unranked):
+        quality = (words for name, words in labels.quality(run).items() if name not in ("generation", "load"))
         if remarks := [*allowances(run), *device_remarks(run), *quality]:
             yield Line(f"Run {run.id}: {', '.join(remarks)}.")
     if ranking.pairs:
@@ -201,9 +209,9 @@ def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
         for pair in (each for each in ranking.pairs if each.parts):
             yield Line(f"Run {pair.b.id}: {labels.parts_text(pair)}.")
         yield from cautions(ranking.pairs)
-    if ranking.unranked:
+    if unranked:
         yield Line()
-    for run in ranking.unranked:
+    for run in unranked:
         reason = run.outcome.error or run.outcome.check.reason or "its outputs disagree with the reference"
         cause = f": {reason}" if run.outcome.status in ("wrong", "failed", "cancelled") else ""
         yield Line(f"Run {run.id} is not ranked ({run.outcome.status}){cause}")
@@ -215,10 +223,15 @@ def _result(run: Run, scheduled: bool) -> dict[str, str]:
     measurement = outcome.measurement if outcome.status == "ok" else None
     counts = kernel_counts(outcome.artifact.kernels).values() if outcome.artifact else ()
     rates = generation(run) if measurement else None
-    return {
-        "run": str(run.id),
-        "device": device_label(run),
-        "runtime": _runtime(run, scheduled),
+    row = {"run": str(run.id), "device": device_label(run), "runtime": _runtime(run, scheduled)}
+    memory = f"{peak / 1e6:.0f}" if (peak := labels.peak_memory(run)) else ""
+    check = outcome.check.status if outcome.status in ("ok", "wrong") else ""
+    if run.cell.workload.traffic:
+        load = load_of(run)
+        times = {f"{name} ms": text.percentile(load, name) if load else "" for name in ("p50", "p99")}
+        rate = f"{load.rate_per_s:g}" if load else outcome.status
+        return row | {"rate/s": rate, **times, "peak MB": memory, "check": check}
+    return row | {
         "median ms": text.number(measurement.latency_ms.median) if measurement else outcome.status,
         "95% interval": text.interval(measurement.latency_ms) if measurement else "",
         "items/s": text.number(throughput(measurement, run.cell.workload.batch))
@@ -227,8 +240,8 @@ def _result(run: Run, scheduled: bool) -> dict[str, str]:
         "first ms": text.number(rates.first_token_ms) if rates else "",
         "prompt/s": text.number(rates.prompt_tokens_per_s) if rates else "",
         "tokens/s": text.number(rates.tokens_per_s) if rates else "",
-        "peak MB": f"{memory / 1e6:.0f}" if (memory := labels.peak_memory(run)) else "",
-        "check": outcome.check.status if outcome.status in ("ok", "wrong") else "",
+        "peak MB": memory,
+        "check": check,
         "kernels": "/".join(map(str, counts)),
     }
 

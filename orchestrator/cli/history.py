@@ -105,14 +105,12 @@ def show(
 
 
 def _show_changes(runs: Sequence[Run], json: bool) -> None:
-    cells = [cell for cell in series(runs) if len(cell) >= 2 * LEAST_STAY]
-    found = [change for cell in cells for change in find_changes(cell)]
-    found.sort(key=lambda change: (change.after.created_at, change.after.id), reverse=True)
+    found = find_changes(runs)
     if json:
         output.print_json({"changes": [comparisons.change_record(change) for change in found]})
     elif found:
         output.show(trends.changes_summary(found))
-    if not cells:
+    if all(len(cell) < 2 * LEAST_STAY for cell in series(runs)):
         output.note(f"No cell has the {2 * LEAST_STAY} ok runs that finding a change takes.")
     elif not found:
         output.note(f"No change found. One shows once its new level has lasted for {LEAST_STAY} runs.")

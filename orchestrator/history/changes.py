@@ -31,9 +31,13 @@ def series(runs: Iterable[Run]) -> list[list[Run]]:
     return list(cells.values())
 
 
-def find_changes(runs: Sequence[Run]) -> list[ChangePoint]:
-    """The changes in one cell's runs, given oldest first. Runs that have no time are passed over."""
-    timed = [run for run in runs if rankable(run)]
+def find_changes(runs: Iterable[Run]) -> list[ChangePoint]:
+    """The changes in every series of these runs, newest first."""
+    found = [change for each in series(runs) for change in _changes(each)]
+    return sorted(found, key=lambda change: (change.after.created_at, change.after.id), reverse=True)
+
+
+def _changes(timed: Sequence[Run]) -> list[ChangePoint]:
     times = [median_ms(run) for run in timed]
     bounds = [0, *stats.change_points(times), len(times)]
     return [

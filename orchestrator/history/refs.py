@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from orchestrator.errors import InputError
 from orchestrator.request import parse_tags
-from orchestrator.values import Run, RunWarning
+from orchestrator.values import Profile, Run, RunWarning
 
 if TYPE_CHECKING:
     from orchestrator.store import Store
@@ -37,6 +37,7 @@ class Selection:
     runs: tuple[Run, ...]
     warnings: tuple[RunWarning, ...] = ()
     request: Mapping[str, Any] | None = None  # of a file's newest job
+    profiles: tuple[Profile, ...] = ()  # a file's, if they were asked for
 
 
 def kind_of(ref: int | str) -> Kind | None:
@@ -51,14 +52,19 @@ def name_single_runs(*refs: int | str) -> bool:
 
 
 def select(
-    store: "Store", ref: int | str, most_tagged: int = MOST_TAGGED, *, or_none: bool = False
+    store: "Store",
+    ref: int | str,
+    most_tagged: int = MOST_TAGGED,
+    *,
+    or_none: bool = False,
+    with_profiles: bool = False,
 ) -> Selection:
     """The runs of a REF; `latest` is the newest job. With `or_none`, a tag or a file may have none."""
     from orchestrator.store import Filter
 
     text = label = str(ref).strip()
     kind, path = kind_of(text) or "file", Path(os.path.expanduser(text))  # noqa: PTH111 - see model_name
-    warnings, request = [], None
+    warnings, request, profiles = [], None, []
     if kind == "run":
         runs = [store.run(_number(text))]
         label = f"run {runs[0].id}"
@@ -80,6 +86,7 @@ def select(
                 ::-1
             ]
             requests = {each.job.id: each.job.request for each in export.jobs()}
+            profiles = [each.profile for each in export.profiles()] if with_profiles else []
         if not runs and not or_none:
             raise InputError(f"{text} holds no runs; export some with: orch export --format json")
         request = requests.get(runs[0].job) if runs else None
@@ -90,7 +97,7 @@ def select(
         )
     if not runs and not (or_none and kind in ("tag", "file")):
         raise InputError(f'no run in {store.name} matches "{text}"; see what is there with: orch history')
-    return Selection(kind, label, tuple(runs), tuple(warnings), request)
+    return Selection(kind, label, tuple(runs), tuple(warnings), request, tuple(profiles))
 
 
 def one_run(store: "Store", ref: int | str) -> Run:

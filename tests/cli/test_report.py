@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from orchestrator.cli.main import app
 from orchestrator.errors import InputError
 from orchestrator.history import compare
 from orchestrator.store import Store
+from tests.profiling.samples import profile
 from tests.store.sample_values import FAILED, cell, outcome, submit
 from tests.support import error_line
 
@@ -79,6 +81,15 @@ def test_a_files_runs_keep_their_own_samples_and_count_once(runs):
         submit(store, (cell(device="t4"), outcome(70)))
     ours, theirs = (run for run in report("1", "ours.json", "--db", "other.db")["runs"] if run["id"] == 1)
     assert [round(run["spread"]["box"][2]) for run in (ours, theirs)] == [70, 5]
+
+
+def test_a_files_profiles_are_shown(runs):
+    with Store.open() as store:
+        run = store.run(5)
+        store.profiles.add(replace(profile(), run=5, cell=run.cell, artifact=run.outcome.artifact))
+    orch("export", "--format", "json", "--out", "ours.json")
+    made = report("ours.json", "--db", "empty.db")
+    assert [run["id"] for run in made["runs"] if "profile" in run] == [5, 4, 3]
 
 
 def test_prices_come_from_the_fleet_file(runs):

@@ -12,13 +12,22 @@ from orchestrator.profiling.breakdown import kernel_times
 from orchestrator.report.labels import device_remarks, peak_memory, quality
 from orchestrator.report.page import findings
 from orchestrator.report.page.labels import clip, place_labels, worker_label, workload_labels
-from orchestrator.values import Kernel, Profile, Round, Run, kernel_counts, sum_ms, throughput, whole_ms
+from orchestrator.values import (
+    Kernel,
+    Profile,
+    Round,
+    Run,
+    generation,
+    kernel_counts,
+    sum_ms,
+    throughput,
+    whole_ms,
+)
 
 # With the number of runs, these bound the page's size and the time to make it.
-MOST_PAIRS = 2000
+MOST_PAIRS = 20_000
 MOST_SAMPLED = 300
 MOST_KERNELS = 10_000
-MOST_PROFILED = 300  # artifacts whose profiles are looked for
 MOST_TAGS = 20  # of one run
 
 
@@ -56,13 +65,15 @@ def page_data(source: Source, asked: str = "", prices: Mapping[str, float] | Non
         "profiles": _profiles(source, order),
         "cautions": _pairs(source, rankings),
     }
-    additions = [*parts.values(), _spreads(source, charted), _tags(runs)]
+    additions = [*parts.values(), _spreads(source, charted), _tags(runs), _Part(findings.histories(runs))]
+    additions += [
+        _numbered(runs, "twins", findings.twin_key),
+        _numbered(runs, "lineage", findings.lineage_key),
+    ]
     records = [_record(run, (prices or {}).get(run.cell.device)) for run in runs]
     for part in additions:
         for index, fields in part.fields.items():
             records[index] |= fields
-    for index, change in findings.changes(runs).items():
-        records[index]["change"] = change
     return {
         "asked": clip(asked),
         "leftOut": [*source.left_out, *(part.left_out for part in additions if part.left_out)],
@@ -94,19 +105,28 @@ def _record(run: Run, price: float | None) -> dict[str, Any]:
         low, high = (rate * ms.median / bound if bound > 0 else rate for bound in (ms.ci_high, ms.ci_low))
         counted = f"{measurement.samples} samples in {len(measurement.round_medians_ms)} rounds"
         in_use = [f"{text.size(memory)} in use"] if (memory := peak_memory(run)) else []
+        figures = {
+            "fidelity": measurement.fidelity,
+            "accuracy": measurement.accuracy,
+            "tokens": generation(run),
+        }
         record |= {
             "ms": {"median": ms.median, "low": ms.ci_low, "high": ms.ci_high, "p99": ms.p99},
             "rate": {"median": rate, "low": low, "high": high},
             "perWatt": measurement.telemetry.get("inferences_per_second_per_watt"),
             "perPrice": rate / price if price else None,
             "remarks": clip(", ".join([counted, *allowances(run), *device_remarks(run), *in_use])),
-            **quality(run),
+            "quality": quality(run),
+            **{name: vars(its) for name, its in figures.items() if its},
         }
     return record
 
 
 def _numbered(
-    runs: Sequence[Run], field: str, key: Callable[[Run], Hashable], labels: Callable[[list[Run]], list[Any]]
+    runs: Sequence[Run],
+    field: str,
+    key: Callable[[Run], Hashable],
+    labels: Callable[[list[Run]], list[Any]] = list,
 ) -> _Part:
     """Store once what many runs share. `labels` gets one run for each key."""
     numbers: dict[Hashable, int] = {}
@@ -149,25 +169,25 @@ def _kernels(runs: Sequence[Run], order: Sequence[int]) -> _Part:
 
 
 def _profiles(source: Source, order: Sequence[int]) -> _Part:
-    """The runs' profiles, as far as they fit. A run without one shows its kernels without times."""
-    numbers: dict[tuple[str, str], int | None] = {}
+    """The id of each run's profile, and the profiles themselves as far as they fit."""
+    found: dict[tuple[str, str], dict[str, int]] = {}
     fields, tables, room = {}, list[dict[str, Any]](), MOST_KERNELS
     for index, run in ((index, source.runs[index]) for index in order):
         if not run.outcome.artifact:
             continue
-        own = run.outcome.artifact.key, run.cell.device
-        if own not in numbers and len(numbers) < MOST_PROFILED:
-            profile, numbers[own] = source.profile(run), None
+        if (own := (run.outcome.artifact.key, run.cell.device)) not in found:
+            profile = source.profile(run)
+            found[own] = {"profiled": profile.id} if profile else {}
             if profile and (room := room - len(set(profile.calls))) >= 0:
-                numbers[own] = len(tables)
+                found[own]["profile"] = len(tables)
                 tables.append(profile_table(profile))
-        if numbers.get(own) is not None:
-            fields[index] = {"profile": numbers[own]}
-    return _Part(fields, tables)
+        fields[index] = found[own]
+    line = "Some profiles are left out; each of their runs names its own, for: orch profiles show"
+    return _Part(fields, tables, line if room < 0 else None)
 
 
 def _pairs(source: Source, rankings: Sequence[Sequence[int]]) -> _Part:
-    wanted = findings.wanted_pairs(rankings)
+    wanted = findings.wanted_pairs(source.runs, rankings)
     cautions: dict[str, int] = {}
     fields: dict[int, dict[str, Any]] = {}
     for faster, slower in itertools.islice(wanted, MOST_PAIRS):
@@ -181,7 +201,7 @@ def _pairs(source: Source, rankings: Sequence[Sequence[int]]) -> _Part:
             "verdict": compared.comparison.verdict,
             "cautions": [cautions.setdefault(clip(reason), len(cautions)) for reason in reasons],
         }
-    line = f"Only {MOST_PAIRS:,} ratios are stored, so some filters show none; get one with: orch compare A B"
+    line = f"Past {MOST_PAIRS:,} pairs, a ratio has no interval or verdict; get them with: orch compare A B"
     return _Part(fields, list(cautions), line if next(wanted, None) else None)
 
 

@@ -13,7 +13,7 @@ from orch_db.plain import plain
 from orchestrator.errors import InputError
 from orchestrator.files import replacing
 
-_SCRIPTS = ("dom.js", "filters.js", "charts.js", "results.js", "runs.js", "main.js")
+_SCRIPTS = ("dom", "address", "filters", "charts", "bars", "ranking", "tradeoffs", "results", "runs", "main")
 
 
 def document(data: Mapping[str, Any]) -> str:
@@ -22,7 +22,7 @@ def document(data: Mapping[str, Any]) -> str:
 
     # A browser reads CRLF as LF before it hashes a script.
     library = get_plotlyjs().replace("\r\n", "\n")
-    script = "\n".join(['(() => {\n"use strict";', *map(_asset, _SCRIPTS), "})();"])
+    script = "\n".join(['(() => {\n"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS), "})();"])
     return Template(_asset("page.html")).substitute(
         hashes=" ".join(map(_allowed, (library, script))),
         style=_asset("page.css"),

@@ -4,20 +4,22 @@ Runs are given newest first, and named by their index, since ids from different 
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from orchestrator import text
-from orchestrator.history.changes import find_changes
-from orchestrator.history.facts import place, work
+from orchestrator.history.changes import find_changes, series
+from orchestrator.history.facts import is_cold, place, series_of, work
 from orchestrator.history.pairing import median_ms, rankable
 from orchestrator.report.page.labels import clip
 from orchestrator.values import Round, Run
 
 DOTS = 120  # drawn for a run's samples
 _MOST_DIFFERENCES = 12
+
+Key = Callable[[Run], object]
 
 
 def workload_key(run: Run) -> tuple[object, ...]:
@@ -30,36 +32,60 @@ def standings(runs: Sequence[Run]) -> list[list[int]]:
     A ranking holds the newest `ok` run of each place for one workload: among all runs, which come first,
     or among those with one tag.
     """
+    views = _views(runs, workload_key, place)
+    return [sorted(view.values(), key=lambda i: (median_ms(runs[i]), i)) for view in views]
+
+
+def _views(runs: Sequence[Run], group: Key, member: Key) -> list[dict[object, int]]:
+    """The newest `ok` run of each member of each group: first among all runs, and then for each tag."""
     newest: dict[tuple[object, object], dict[object, int]] = {}
     for index, run in enumerate(runs):
         if rankable(run):
-            workload = workload_key(run)
+            its_group, its_member = group(run), member(run)
             for tag in (None, *run.tags.items()):
-                newest.setdefault((tag, workload), {}).setdefault(place(run), index)
-    views = sorted(newest, key=lambda view: view[0] is not None)
-    return [sorted(newest[view].values(), key=lambda i: (median_ms(runs[i]), i)) for view in views]
+                newest.setdefault((tag, its_group), {}).setdefault(its_member, index)
+    return [newest[view] for view in sorted(newest, key=lambda view: view[0] is not None)]
 
 
-def wanted_pairs(rankings: Sequence[Sequence[int]]) -> Iterator[tuple[int, int]]:
-    """Each (faster, slower) once. Those with a ranking's fastest, which show without a filter, come first."""
+def wanted_pairs(runs: Sequence[Run], rankings: Sequence[Sequence[int]]) -> Iterator[tuple[int, int]]:
+    """Each (A, B) that a filter can show, once. Those that show without a choice of devices come first."""
     with_fastest = ((ranking[0], other) for ranking in rankings for other in ranking[1:])
     others = (pair for ranking in rankings for pair in itertools.combinations(ranking[1:], 2))
     seen = set()
-    for pair in itertools.chain(with_fastest, others):
+    for pair in itertools.chain(with_fastest, float_twins(runs), others):
         if pair not in seen:
             seen.add(pair)
             yield pair
 
 
-def changes(runs: Sequence[Run]) -> dict[int, dict[str, Any]]:
-    """Each change point, by the index of its first run at the new level."""
-    cells: dict[object, list[Run]] = {}
-    for run in reversed(runs):
-        if rankable(run):
-            cells.setdefault((workload_key(run), place(run)), []).append(run)
+def lineage_key(run: Run) -> tuple[object, ...]:
+    """A key that is equal for series that differ in their place alone."""
+    return tuple(part for part in series_of(run) if part != place(run))
+
+
+def twin_key(run: Run) -> tuple[object, ...]:
+    """A key that is equal for workloads that differ in their precision alone."""
+    workload = run.cell.workload
+    shapes = tuple(spec.shape for spec in workload.inputs)
+    return workload.model.name, workload.model.graph_hash, workload.batch, shapes, is_cold(run)
+
+
+def float_twins(runs: Sequence[Run]) -> Iterator[tuple[int, int]]:
+    """Each (other precision, fp32) in one place that a filter can show together."""
+    for view in _views(
+        runs, lambda run: (twin_key(run), place(run)), lambda run: run.cell.workload.precision
+    ):
+        if (fp32 := view.pop("fp32", None)) is not None:
+            yield from ((other, fp32) for other in view.values())
+
+
+def histories(runs: Sequence[Run]) -> dict[int, dict[str, Any]]:
+    """Each timed run's series, and each change point at its first run: those of `orch history`."""
     indexes = {id(run): index for index, run in enumerate(runs)}
-    found = {}
-    for change in itertools.chain.from_iterable(map(find_changes, cells.values())):
+    found: dict[int, dict[str, Any]] = {
+        indexes[id(run)]: {"series": number} for number, each in enumerate(series(runs)) for run in each
+    }
+    for change in find_changes(runs):
         what = [
             clip(f"{each.what} {text.fact(each.what, each.a)} → {text.fact(each.what, each.b)}")
             for each in change.differences
@@ -67,7 +93,7 @@ def changes(runs: Sequence[Run]) -> dict[int, dict[str, Any]]:
         if len(what) > _MOST_DIFFERENCES:
             what[_MOST_DIFFERENCES:] = [f"{len(what) - _MOST_DIFFERENCES} more"]
         size = f"{change.ratio - 1:+.0%}"
-        found[indexes[id(change.after)]] = {"size": size, "slower": change.ratio > 1, "what": what}
+        found[indexes[id(change.after)]]["change"] = {"size": size, "slower": change.ratio > 1, "what": what}
     return found
 
 

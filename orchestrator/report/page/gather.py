@@ -14,7 +14,7 @@ from orchestrator.history.facts import cell_of
 from orchestrator.history.query import as_filter
 from orchestrator.report.page.data import Source
 from orchestrator.store import Filter, Store
-from orchestrator.values import Run
+from orchestrator.values import Profile, Run
 
 MOST_RUNS = 20_000
 MOST_OLDER = 500  # cells whose last result came before the newest runs
@@ -31,7 +31,7 @@ def gather(
     with Store.open(db, create=False) as store:
         wanted = as_filter(store, **filters)
         matches = functools.partial(_matches, wanted)
-        selections = [refs.select(store, ref, MOST_RUNS) for ref in named]
+        selections = [refs.select(store, ref, MOST_RUNS, with_profiles=True) for ref in named]
         if named:
             runs = _newest_first(run for each in selections for run in each.runs if matches(run))
         else:
@@ -48,12 +48,21 @@ def gather(
             )
         # A file's runs have their rounds with them, and ids that mean nothing in this database.
         exported = {id(run) for each in selections if each.kind == "file" for run in each.runs}
+        profiles = sorted(
+            (its for each in selections for its in each.profiles), key=lambda its: its.created_at
+        )
+        filed = {(each.artifact.key, each.cell.device): each for each in profiles}
+
+        def profile(run: Run) -> Profile | None:
+            artifact = run.outcome.artifact
+            return filed.get((artifact.key if artifact else "", run.cell.device)) or store.profiles.like(run)
+
         yield Source(
             runs,
             rounds=lambda run: (run if id(run) in exported else store.run(run.id)).outcome.rounds,
             repeats=repeats_in(store, *selections),
             left_out=left_out,
-            profile=store.profiles.like,
+            profile=profile,
         )
 
 

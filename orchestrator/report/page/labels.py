@@ -43,6 +43,7 @@ def workload_labels(examples: Sequence[Run]) -> list[dict[str, Any]]:
             "precision": clip(workload.precision),
             "cold": is_cold(run),
             "detail": clip(", ".join([workload.precision, *marks, shapes])),
+            "sizes": clip(", ".join([*marks, shapes])),
             "order": order,
             "family": next(iter(family)),
         }

@@ -1,21 +1,16 @@
-"""The page in a real browser. Every test also fails on a console error or a request."""
+"""What the page says, in a real browser."""
 
 import json
-import shutil
 from dataclasses import replace
 
 import pytest
-from playwright.sync_api import sync_playwright
 
+from orchestrator.report.page import data
 from orchestrator.report.page.data import Source, page_data
-from orchestrator.report.page.document import document, save
 from orchestrator.values import Kernel, RunWarning, Worker
 from tests.profiling.samples import profile
-from tests.report.page.test_data import cold, runs_of
+from tests.report.page.test_data import changed, cold, generating, lossy, runs_of
 from tests.store.sample_values import FAILED, cell, outcome, wrong
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 
 MODEL = "</script><!--<script><img src=x onerror=alert(1)> $data ${script} \u2028 é"
 DEVICE = "<a href='x'>&lt;%{x}"
@@ -23,31 +18,19 @@ RUNTIME = "$<b>$"
 TAG = "<svg onload=alert(1)>"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
-
-
 @pytest.fixture
-def opened(browser, tmp_path):
-    context = browser.new_context(offline=True, timezone_id="Asia/Tokyo")
-    page, file = context.new_page(), tmp_path / "report.html"
-    faults, requests = [], []
-    page.set_default_timeout(120_000)  # only for a hang: a busy machine takes over 20 s to draw
-    page.on("console", lambda said: said.type in ("error", "warning") and faults.append(said.text))
-    page.on("pageerror", faults.append)
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    context.on("request", lambda request: requests.append(request.url))
+def opened(shown):
+    return lambda *results, **source: shown(page_data(Source(runs_of(*results), **source), MODEL))
 
-    def open_(*results, **source):
-        save(document(page_data(Source(runs_of(*results), **source), MODEL)), file)
-        page.goto(file.as_uri())
-        return page
 
-    yield open_
-    context.close()
-    assert faults == [] and requests == [file.as_uri()]
+def texts(page, selector):
+    return [" ".join(each.split()) for each in page.locator(selector).all_inner_texts()]
+
+
+def barred(page, section):
+    """The figures of the bars of each card."""
+    cards = page.locator(f"#{section} .card").all()
+    return [[round(float(each.split()[0])) for each in texts(card, ".figures b")] for card in cards]
 
 
 def drawn(page, section, axis):
@@ -77,10 +60,9 @@ def test_filters_choose_what_is_ranked_and_drawn(opened):
         (cell(device="t4"), wrong(1)),
         (cell("bert", "p4", "onnxruntime"), FAILED),
     )
-    answer = page.locator("#comparison .answer").first
-    assert drawn(page, "comparison", "x") == [[[10, 20, 20]], [[80]], [[33]]]
-    assert answer.inner_text() == "1080ti · tvm is fastest."
-    assert "its newest run, 8, is not ranked (wrong)" in page.inner_text("#comparison")
+    answer = page.locator("#comparison .answer p").first
+    assert barred(page, "comparison") == [[10, 20, 20], [], [80], [33]]
+    assert answer.inner_text() == "1080ti · tvm is fastest. Measured on 2026-03-01."
     latency, throughput = map(sorted, drawn(page, "batch", "y"))
     assert (latency, throughput) == ([[10], [20], [20, 80]], [[50], [50, 100], [100]])
     assert drawn(page, "history", "y") == [[[40, 20], [50, 10]]]
@@ -88,14 +70,13 @@ def test_filters_choose_what_is_ranked_and_drawn(opened):
     assert "2026-03-01 18:00" in page.locator("tr.run").first.inner_text()  # 09:00 UTC
 
     choose(page, "tag", "release=1.3")
-    assert drawn(page, "comparison", "x") == [[[40, 50]]] and answer.inner_text() == "p4 · tvm is fastest."
+    assert barred(page, "comparison") == [[40, 50]] and answer.inner_text().startswith("p4 · tvm is fastest.")
     page.click("#clear")
+    choose(page, "runtime", "tvm")
     for name, value in (("device", "p4"), ("device", "t4"), ("batch", "1"), ("precision", "fp32")):
         choose(page, name, value)
-    assert answer.inner_text() == "Inconclusive between p4 · tvm and t4 · tvm."
+    assert answer.inner_text().startswith("Inconclusive between p4 · tvm and t4 · tvm.")
     choose(page, "model", "bert")
-    assert page.inner_text("#count") == "1 of 9 runs" and page.locator(".chart").count() == 0
-    choose(page, "runtime", "tvm")
     assert page.inner_text("main") == "No run matches these filters."
 
 
@@ -112,37 +93,127 @@ def test_names_stay_text_in_the_page_and_in_the_charts(opened):
         *((cell(MODEL, DEVICE, RUNTIME), result(ms), {"k": TAG}) for ms in [10] * 8 + [15] * 8),
     )
     label = f"{DEVICE} · {RUNTIME}"
-    assert page.locator(".chart").count() == 7
     assert page.inner_text("h3") == MODEL.replace("\u2028", "\\u2028") + ", batch 1"
-    assert page.text_content("#comparison .annotation-text") == label
+    assert page.text_content("#comparison .name")[1:] == label
+    assert texts(page, "#overview th") == ["model", "__proto__", DEVICE]
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    assert page.locator(".js-plotly-plot").count() == 7
-    assert page.text_content("#history .textpoint") == "+50%"
+    assert page.locator(".js-plotly-plot").count() == 3
     assert f"software.driver {TAG}10 → {TAG}15" in page.inner_text("#history")
-    page.locator("#comparison .bars .point").first.hover(force=True)
-    assert page.text_content("#comparison .hovertext tspan.line") == label
+    page.locator("#batch .point").first.hover(force=True)
+    assert page.text_content("#batch .hovertext tspan.line") == label
 
     choose(page, "tag", f"k={TAG}")
     choose(page, "device", DEVICE)
+    page.locator("tr.run a").first.click()
+    page.reload()
     assert page.inner_text("#count") == "16 of 18 runs"
-    page.locator("tr.run button").first.click()
-    name, operators, _, *rest = page.locator("td.detail td").all_inner_texts()
+    name, operators, _, *rest = page.locator("dialog td").all_inner_texts()
     assert (name, operators, rest) == (TAG, DEVICE, ["ruled", "3", "4,096"])
-    assert page.locator("main a, img, [onload], [onerror]").count() == 0
+    assert page.locator("a:not([href^='#']), img, [onload], [onerror]").count() == 0
     assert len(json.loads(page.text_content("#data"))["runs"]) == 18
 
 
 def test_a_run_with_a_profile_shows_its_kernels_times(opened):
     page = opened((cell(), outcome()), profile=lambda run: profile())
-    page.locator("tr.run button").first.click()
-    first = page.locator("td.detail tbody tr").first.locator("td").all_inner_texts()
+    assert "ok, profiled" in page.inner_text("tr.run")
+    page.locator("tr.run a").first.click()
+    first = page.locator("dialog tbody tr").first.locator("td").all_inner_texts()
     assert first[:7] == ["3.000", "75.0%", "20.0", "20%", "ruled", "2", "Conv, Relu"]
-    assert "add up to 4.000 ms, and the whole took 4.400 ms" in page.inner_text("td.detail")
+    assert "add up to 4.000 ms, and the whole took 4.400 ms" in page.inner_text("dialog")
 
 
 def test_many_workloads_are_drawn_a_few_at_a_time(opened):
-    page = opened(*((cell(f"model{n}"), outcome()) for n in range(8)))
-    assert page.locator("#comparison .chart").count() == 6
+    page = opened(*((cell(f"model{n}", batch=batch), outcome()) for n in range(4) for batch in (1, 2)))
+    assert len(barred(page, "comparison")) == 6
     page.locator("#comparison").get_by_text("Show more (2 not shown)").click()
-    assert page.locator("#comparison .chart").count() == 8 and page.is_hidden("#comparison .more")
-    assert page.locator("#spread .js-plotly-plot").count() == 0  # still out of view
+    assert len(barred(page, "comparison")) == 8 and page.is_hidden("#comparison .more")
+    assert not page.locator("#batch .chart").last.inner_html()  # still out of view
+    assert page.locator("#fidelity, #tokens, #load").count() == 0
+
+
+def test_failures_and_dates_stand_with_the_answer(opened):
+    page = opened(
+        (cell(), outcome(10)),
+        *[(cell(device="t4"), outcome(20))] * 168,
+        (cell(), wrong()),
+        (cell(device="t4", batch=64), replace(FAILED, error_code="out_of_memory")),
+        (cell("bert"), FAILED),
+    )
+    assert texts(page, "#overview td") == [
+        "bert batch 1, fp32, input 1x3x224x224",
+        "tvm, batch 1: failed (crash) in run 172 on 2026-03-08.",
+        "",
+        "resnet50 batch 1, fp32, input 1x3x224x224",
+        "10.00 ms fastest tvm, 2026-03-01 tvm, batch 1: wrong in run 170 on 2026-03-08.",
+        "20.00 ms 2.00× (1.79–2.24) tvm, 2026-03-08 tvm, batch 64: failed (out_of_memory) in run 171 on 2026-03-08.",
+    ]
+    assert texts(page, "#comparison .answer")[:2] == [
+        "p4 · tvm is fastest. Measured on 2026-03-01. The newest on p4 · tvm: wrong in run 170 on 2026-03-08.",
+        "No run has a result. The newest on p4 · tvm: failed (crash) in run 172 on 2026-03-08.",
+    ]
+    assert "Batch 64 on t4 · tvm: failed (out_of_memory)" in page.inner_text("#batch")
+
+
+def test_a_device_is_named_though_its_runtimes_tie(opened):
+    page = opened(
+        (cell(), outcome(10)), (cell(runtime="torch"), outcome(10.1)), (cell(device="pi"), outcome(90))
+    )
+    assert "p4 is the fastest device. Inconclusive between tvm and torch." in page.inner_text(".answer")
+    assert texts(page, ".best") == ["10.00 ms fastest tvm"]
+
+
+def test_a_ratio_past_the_limit_says_that_it_has_no_interval(opened, monkeypatch):
+    monkeypatch.setattr(data, "MOST_PAIRS", 0)
+    page = opened((cell(), outcome(10)), (cell(device="pi"), outcome(90)))
+    assert texts(page, ".ratio") == ["lowest median", "9.00× (no interval)"] and not texts(page, ".best")
+
+
+def test_a_history_goes_on_through_a_new_graph(opened):
+    page = opened(*[(cell(graph="a"), outcome(10))] * 20, *[(cell(graph="b"), outcome(12))] * 20)
+    assert drawn(page, "history", "y") == [[[10] * 20 + [12] * 20, [12]]]
+    assert "+20% p4 · tvm, from run 21" in page.inner_text("#history")
+    assert "graph a → b" in page.inner_text("#history")
+    assert texts(page, "#overview a") == ["12.00 ms"] and barred(page, "comparison") == [[12], [10]]
+    assert "another graph since" in texts(page, ".answer")[1]
+
+
+def test_speed_stands_against_fidelity_and_tokens_have_their_rates(opened):
+    page = opened(
+        (cell(), outcome(30)),
+        (cell(device="t4"), outcome(5)),
+        (changed(cell(), precision="int8"), lossy(10, 25.4)),
+        generating(cell("lm"), 80, 25),
+        generating(cell("lm", "t4"), 200, 10),
+    )
+    assert drawn(page, "fidelity", "y") == [[[25]]] and drawn(page, "fidelity", "x") == [[[10]]]
+    assert texts(page, "#fidelity td") == ["●p4 · tvm, int8", "10.00", "3.00× (2.68–3.36)", "25.4", "75.0%"]
+    assert texts(page, "#tokens .figures") == [
+        "first token in 200.0 ms, 640.0 prompt tokens/s 100.0 tokens/s",
+        "first token in 80.00 ms, 1,600 prompt tokens/s 40.00 tokens/s",
+    ]
+
+
+def test_runs_are_sorted_searched_and_linked(opened):
+    page = opened(
+        (cell(), outcome(9)),
+        (cell("bert"), FAILED),
+        (cell(), outcome(100), {"v": "1"}),
+        (cell(), outcome(20)),
+    )
+    ids = "tr.run td:first-child"
+    for expected in ("1432", "3412"):
+        page.locator("#runs").get_by_text("median ms").click()
+        assert texts(page, ids) == list(expected)
+    for words, expected in (("kernel CRASHED", "2"), ("v=1", "3"), ("resnet p4", "341")):
+        page.fill("#runs input", words)
+        assert texts(page, ids) == list(expected)
+    page.reload()
+    assert texts(page, ids) == list("341")
+    page.goto(page.locator("tr.run a").first.evaluate("link => link.href"))
+    assert page.inner_text("dialog h3") == "Run 3: resnet50, batch 1, fp32, p4 · tvm"
+    page.get_by_text("Close").click()
+    assert page.is_hidden("dialog") and "run=" not in page.url
+    page.goto(page.url.partition("#")[0] + "#run=99&sort=%25&model=gone&section=%22")
+    assert page.inner_text("dialog h3") == "This page has no run 99." and "gone" in page.inner_text(
+        "#filters"
+    )

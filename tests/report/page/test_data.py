@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from orchestrator.report.page import data, findings
 from orchestrator.report.page.data import Source, page_data
 from orchestrator.report.page.labels import MAX_TEXT, clip
-from orchestrator.values import Round, Run, RunWarning, TensorSpec
+from orchestrator.values import NEW_TOKENS, Fidelity, Round, Run, RunWarning, TensorSpec
+from tests.history.made import observed
+from tests.profiling.samples import profile
 from tests.store.sample_values import FAILED, PHASES, cell, outcome, wrong
 
 
@@ -32,6 +34,18 @@ def cold(ms=10.0):
 
 def changed(place, **workload):
     return replace(place, workload=replace(place.workload, **workload))
+
+
+def lossy(ms, snr_db):
+    plain = outcome(ms)
+    return replace(plain, measurement=replace(plain.measurement, fidelity=Fidelity(snr_db, 0.99, 0.75, 32)))
+
+
+def generating(place, first_ms, next_ms):
+    inputs = TensorSpec("ids", (1, 128), "int64"), TensorSpec(NEW_TOKENS, (1, 8), "int64")
+    return changed(place, inputs=inputs), observed(
+        first_ms + 7 * next_ms, first_token_ms=first_ms, next_token_ms=next_ms
+    )
 
 
 def tokens(batch, length):
@@ -109,6 +123,16 @@ def test_each_limit_is_kept_and_named(monkeypatch):
     assert len(made["leftOut"]) == 4 and made["kernels"] == []
     assert [sum(field in run for run in made["runs"]) for field in ("against", "spread")] == [2, 2]
     assert made["runs"][0]["tags"] == ["a=1", "b=2"]
+
+
+def test_every_profile_is_shown_or_named(monkeypatch):
+    runs = runs_of(*((cell(device=f"d{n}"), outcome()) for n in range(301)))
+    source = Source(runs, profile=lambda run: replace(profile(), id=run.id))
+    assert all("profile" in run for run in page_data(source)["runs"])
+    monkeypatch.setattr(data, "MOST_KERNELS", 10)
+    made = page_data(source)
+    assert all(run["profiled"] == run["id"] for run in made["runs"])
+    assert len(made["profiles"]) < 10 and any("profiles are left out" in line for line in made["leftOut"])
 
 
 def test_long_names_are_cut_and_stay_distinct():

@@ -4,11 +4,8 @@
 // into a template, where %{...} would be read too.
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
-function shorten(text, length) {
-  const letters = [...text];
-  if (letters.length <= length) return text;
-  return `${letters.slice(0, length / 2).join("")}…${letters.slice(1 - length / 2).join("")}`;
-}
+// A name is never cut, since two may differ anywhere. In a hover label, it goes on in the next line.
+const folded = (text) => (text.match(/.{1,44}/gsu) ?? []).map(plain).join("<br>");
 
 // A device has a colour, and a runtime with its schedule has a shape, whatever the filters.
 const COLOURS = ["#3574d4", "#e2762b", "#1f9e78", "#9a5fd0", "#d4508a", "#2aa5c0", "#a89018", "#7b8698"];
@@ -52,7 +49,7 @@ function chart(height, traces, layout) {
     showlegend: false,
     margin: { l: 4, r: 4, t: 6, b: 36 },
     ...layout,
-    xaxis: { ...axis, ...layout.xaxis },
+    xaxis: { ...axis, ticklabelstandoff: 8, ...layout.xaxis },
     yaxis: { ...axis, ...layout.yaxis },
   }]);
   return node;
@@ -62,6 +59,7 @@ function draw(node) {
   if (!undrawn.has(node)) return;
   const config = { displayModeBar: false, responsive: true, typesetMath: false, showTips: false };
   Plotly.newPlot(node, ...undrawn.get(node), config);
+  node.on("plotly_click", ({ points: [{ customdata }] }) => customdata && runLink({ key: customdata }).click());
   undrawn.delete(node);
   nearView.unobserve(node);
 }
@@ -76,13 +74,13 @@ const titled = (text) => ({ text, standoff: 6, font: { size: 11 } });
 
 function hover(run) {
   const parts = [
-    shorten(run.place.label, 60),
-    `run ${run.id}, batch ${run.workload.batch}, ${localTime(run.time)}`,
+    run.place.label,
+    `run ${run.id}, ${run.workload.precision}, batch ${run.workload.batch}, ${day(run)}`,
     `median ${number(run.ms.median)} ms (${interval(run.ms)})`,
     `p99 ${number(run.ms.p99)} ms, ${number(run.rate.median)} items/s`,
-    shorten(run.warnings.map(([code]) => code).join(", "), 60),
+    run.warnings.map(([code]) => code).join(", "),
   ];
-  return parts.filter(Boolean).map(plain).join("<br>");
+  return parts.filter(Boolean).map(folded).join("<br>");
 }
 
 const whiskers = (figures, color) => ({
@@ -94,61 +92,6 @@ const whiskers = (figures, color) => ({
   color,
 });
 
-// A row for each run, with its name and its figures above the marks, where long names have room.
-function rowChart(runs, traces, figures, xaxis) {
-  const label = (y, x, xanchor, text) => ({
-    text, x, xanchor, y, xref: "paper", yanchor: "bottom", yshift: 7, showarrow: false, borderpad: 0,
-    bgcolor: theme("card"), font: { size: 12, color: theme("ink") },
-  });
-  const rows = Math.max(2, runs.length); // Plotly drops a hover label that is taller than its chart
-  return chart(42 * rows + 44, traces, {
-    annotations: runs.flatMap((run, y) => [
-      label(y, 0, "left", plain(shorten(run.place.label, 28))),
-      label(y, 1, "right", figures(run)),
-    ]),
-    xaxis,
-    yaxis: { visible: false, fixedrange: true, range: [rows - 0.7, -0.7] },
-  });
-}
-
-function barChart(runs, remark) {
-  const bars = {
-    type: "bar",
-    orientation: "h",
-    x: runs.map((run) => run.ms.median),
-    y: runs.map((_, y) => y),
-    width: 0.3,
-    marker: { color: runs.map((run) => colour(run.place)), opacity: runs.map((run) => shape(run.place).opacity) },
-    error_x: whiskers(runs.map((run) => run.ms), theme("ink")),
-    hovertext: runs.map(hover),
-    hoverinfo: "text",
-  };
-  const figures = (run) => `${plain(remark(run))}  <b>${number(run.ms.median)} ms</b>`;
-  return rowChart(runs, [bars], figures, { title: titled("ms per batch"), rangemode: "tozero", fixedrange: true });
-}
-
-function spreadChart(runs) {
-  const traces = runs.flatMap((run, y) => {
-    const percent = (ms) => 100 * (ms / run.ms.median - 1);
-    const [lowerfence, q1, median, q3, upperfence] = run.spread.box.map((ms) => [percent(ms)]);
-    const { dots } = run.spread;
-    return [
-      {
-        type: "scatter", mode: "markers", x: dots.map(percent),
-        y: dots.map((_, i) => y + 0.26 * (((i * 0.618) % 1) - 0.5)),
-        marker: { color: colour(run.place), size: 3.5, opacity: 0.5 },
-        hovertext: dots.map((ms) => `${number(ms)} ms`), hoverinfo: "text",
-      },
-      {
-        type: "box", orientation: "h", y: [y], lowerfence, q1, median, q3, upperfence, width: 0.3,
-        line: { color: theme("ink"), width: 1 }, fillcolor: "transparent", hoverinfo: "skip",
-      },
-    ];
-  });
-  const figures = (run) => `median ${number(run.ms.median)}  <b>p99 ${number(run.ms.p99)} ms</b>`;
-  return rowChart(runs, traces, figures, { title: titled("distance from the run's median"), ticksuffix: "%" });
-}
-
 // One line for each list of runs. `y` gives a run's figure with its interval.
 function lines(series, x, y) {
   return series.map((runs) => ({
@@ -159,6 +102,7 @@ function lines(series, x, y) {
     error_y: runs.length <= 60 ? whiskers(runs.map(y), colour(runs[0].place)) : { visible: false },
     line: { color: colour(runs[0].place), dash: shape(runs[0].place).dash, width: 1.6 },
     marker: { symbol: shape(runs[0].place).symbol, size: runs.length <= 60 ? 7 : 3 },
+    customdata: runs.map((run) => run.key),
     hovertext: runs.map(hover),
     hoverinfo: "text",
   }));
@@ -168,7 +112,7 @@ function lines(series, x, y) {
 function lineChart(traces, title, linearUpTo, xaxis) {
   const values = traces.flatMap((trace) => trace.y);
   const spread = Math.max(...values) / Math.min(...values);
-  const dtick = spread > 1000 ? 1 : spread > 8 ? "D2" : "D1";
+  const dtick = spread > 100 ? 1 : "D2";
   const yaxis = spread > linearUpTo
     ? { type: "log", dtick, minorloglabels: "complete", title: titled(`${title}, log scale`) }
     : { rangemode: "tozero", title: titled(title) };
@@ -187,16 +131,30 @@ function historyChart(series, changed) {
   const colours = changed.map((run) => theme(run.change.slower ? "bad" : "good"));
   const rings = {
     type: "scatter",
-    mode: "markers+text",
+    mode: "markers",
     x: changed.map(when),
     y: changed.map((run) => run.ms.median),
     marker: { symbol: "circle-open", size: 16, color: colours, line: { width: 2 } },
-    text: changed.map((run) => `<b>${plain(run.change.size)}</b>`),
-    textposition: "top center",
-    textfont: { color: colours },
     cliponaxis: false,
     hoverinfo: "skip",
   };
   const traces = lines(series, when, (run) => run.ms);
-  return lineChart(changed.length ? [...traces, rings] : traces, "ms per batch", 3, { type: "date" });
+  return lineChart(changed.length ? [...traces, rings] : traces, "ms per batch", 3, { type: "date", nticks: 5 });
+}
+
+// A point for each run that has a fidelity. The others, which are the float ones, stand as upright lines.
+function fidelityChart(runs) {
+  const points = lines(runs.filter(snr).map((run) => [run]), (run) => run.ms.median, (run) => ({ median: run.fidelity.snr_db }));
+  const upright = ({ ms, place }) => ({
+    type: "line", x0: ms.median, x1: ms.median, yref: "paper", y0: 0, y1: 1,
+    line: { color: colour(place), dash: shape(place).dash, width: 1.6 },
+  });
+  const times = runs.map((run) => run.ms.median);
+  const levels = points.flatMap((trace) => trace.y);
+  return chart(220, points.map((trace) => ({ ...trace, error_y: { visible: false }, marker: { ...trace.marker, size: 11 } })), {
+    shapes: runs.filter((run) => !snr(run)).map(upright),
+    xaxis: { title: titled("ms per batch"), range: [0, 1.06 * Math.max(...times)] },
+    yaxis: { title: titled("SNR, dB"), range: [1.2 * Math.min(0, ...levels), 1.2 * Math.max(10, ...levels)] },
+    margin: { l: 52, r: 16, t: 16, b: 36 },
+  });
 }

@@ -2,7 +2,7 @@
 
 function el(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children.flat().filter((child) => child != null && child !== false));
+  node.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
   return node;
 }
 
@@ -35,15 +35,25 @@ function localTime(milliseconds, length = 16) {
   return new Date(shifted).toISOString().slice(0, length).replace("T", " ");
 }
 
-// A heading that starts with ">" is a column of numbers.
-function table(headings) {
-  const kinds = headings.map((heading) => ({ className: heading.startsWith(">") ? "number" : "" }));
-  const head = el("tr", {}, headings.map((heading, i) => el("th", kinds[i], heading.replace(">", ""))));
+const day = (run) => localTime(run.time, 10);
+const percent = (share, digits = 1) => (share == null ? "" : `${(100 * share).toFixed(digits)}%`);
+
+// A heading that starts with ">" is a column of numbers; a space before a heading keeps it from being read so.
+// On a phone a row is a block, whose cells carry their headings.
+function table(headings, title = (heading) => heading) {
+  const names = headings.map((heading) => heading.replace(/^[> ]/, ""));
+  const kind = (i) => ({ className: headings[i].startsWith(">") ? "number" : "" });
+  const head = el("tr", {}, names.map((name, i) => el("th", kind(i), title(name, i))));
   const body = el("tbody", {});
+  function cell(content, i) {
+    const node = el("td", kind(i), content === "" ? null : el("div", {}, content));
+    node.dataset.heading = names[i];
+    return node;
+  }
   return {
     node: el("div", { className: "scroll" }, el("table", {}, el("thead", {}, head), body)),
     body,
-    row: (cells) => el("tr", {}, cells.map((cell, i) => el("td", kinds[i], cell))),
+    row: (cells) => el("tr", {}, cells.map(cell)),
   };
 }
 
@@ -65,8 +75,9 @@ function card(title, detail, ...children) {
   return el("article", { className: "card" }, heading, ...children);
 }
 
+// With no items and nothing to say `otherwise`, the section is left out.
 function cards(items, step, build, otherwise) {
-  if (!items.length) return [el("p", { className: "card soft" }, otherwise)];
+  if (!items.length) return otherwise && [el("p", { className: "card soft" }, otherwise)];
   const grid = el("div", { className: "grid" });
   return [grid, paged(grid, items, step, build)];
 }

@@ -7,6 +7,10 @@ data.runs.forEach((run, index) => {
   run.place = data.places[run.place];
   run.worker = data.workers[run.worker];
 });
+// Runs from different files may share an id.
+for (const alike of groups(data.runs, (run) => run.id)) {
+  alike.reverse().forEach((run, i) => (run.key = i ? `${run.id}.${i}` : String(run.id)));
+}
 
 const FILTERS = [
   { name: "model", values: (run) => [run.workload.model] },
@@ -17,20 +21,13 @@ const FILTERS = [
   { name: "tag", values: (run) => run.tags, single: true }, // verdicts are stored for one tag at a time
 ].map((filter) => ({ ...filter, chosen: new Set() }));
 
+function readFilters() {
+  for (const filter of FILTERS) filter.chosen = new Set(view().getAll(filter.name).slice(filter.single ? -1 : 0));
+}
+
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 const allowed = (run) =>
   FILTERS.every(({ chosen, values }) => !chosen.size || values(run).some((value) => chosen.has(value)));
-
-// The newest ranked run of each place, fastest first.
-function standing(runs) {
-  const newest = groups(runs.filter((run) => run.ms), (run) => run.place).map(([run]) => run);
-  return newest.sort((a, b) => a.ms.median - b.ms.median || a.index - b.index);
-}
-
-function byWorkload(runs) {
-  const order = ([a], [b]) => a.workload.order - b.workload.order;
-  return groups(runs, (run) => run.workload).sort(order);
-}
 
 function filterMenu(filter, changed) {
   const values = distinct(data.runs.flatMap(filter.values)).sort(naturally);
@@ -39,34 +36,46 @@ function filterMenu(filter, changed) {
   const list = el("div", { className: "menu" });
   const menu = el("details", { id: `filter-${filter.name}` }, summary, list);
   function label() {
-    const chosen = [...filter.chosen].join(", ") || "all";
+    const chosen = filter.chosen.size > 2 ? `${filter.chosen.size} chosen` : [...filter.chosen].join(", ") || "all";
     summary.replaceChildren(span("soft", `${filter.name} `), chosen);
     menu.classList.toggle("set", filter.chosen.size > 0);
   }
   function choice(value) {
-    const box = el("input", { type: "checkbox" });
+    const box = el("input", { type: "checkbox", checked: filter.chosen.has(value) });
     box.onchange = () => {
       if (filter.single) {
         filter.chosen.clear();
         for (const other of list.querySelectorAll(":checked")) other.checked = other === box;
       }
       filter.chosen[box.checked ? "add" : "delete"](value);
+      remember(filter.name, ...filter.chosen);
       label();
+      keepInView();
       changed();
     };
     return el("label", {}, box, value);
   }
-  summary.addEventListener("click", () => list.append(...values.map(choice)), { once: true });
+  function keepInView() {
+    const room = document.documentElement.clientWidth - 10 - menu.getBoundingClientRect().left;
+    list.style.left = `${Math.min(0, room - list.offsetWidth)}px`;
+  }
+  summary.onclick = (event) => {
+    event.preventDefault();
+    if (!list.firstChild) list.append(...distinct([...values, ...filter.chosen]).map(choice));
+    menu.open = !menu.open;
+    keepInView();
+  };
   label();
   return menu;
 }
 
 function showFilters(changed) {
   function clear() {
-    for (const filter of FILTERS) filter.chosen.clear();
+    for (const filter of FILTERS) remember(filter.name);
     showFilters(changed);
     changed();
   }
+  readFilters();
   document.getElementById("filters").replaceChildren(
     ...FILTERS.map((filter) => filterMenu(filter, changed)).filter(Boolean),
     el("button", { id: "clear", onclick: clear }, "Clear"),

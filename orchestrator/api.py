@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import inspect
+import operator
 import os
 import shlex
 import sys
@@ -21,6 +22,7 @@ from orchestrator.request import (
     PROFILE_OPTIONS,
     PROFILE_TIME_S,
     Request,
+    duration,
     milliseconds,
     parse_sweeps,
     percentage,
@@ -75,13 +77,22 @@ def _several(value: Any) -> tuple[Any, ...]:
     return (value,) if isinstance(value, str | os.PathLike | int | float) else tuple(value)
 
 
+def _words(value: Any) -> tuple[str, ...]:
+    """The items of a list, which may be text as on the command line."""
+    return tuple(filter(None, (word.strip() for each in _several(value) for word in str(each).split(","))))
+
+
 # From what a program passes to what a Request holds, by the kind of option.
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
-    "words": _several,
-    "sizes": _several,
-    "counts": _several,
-    "numbers": _several,
+    "words": _words,
+    "sizes": lambda given: tuple(map(int, _words(given))),
+    "counts": lambda given: tuple(map(int, _words(given))),
+    "numbers": lambda given: tuple(map(float, _words(given))),
     "latency": lambda given: None if given is None else milliseconds(given),
+    "seconds": lambda seconds: None if seconds is None else float(seconds),
+    "duration": lambda given: duration(given) if isinstance(given, str) else given and float(given),
+    "number": lambda number: None if number is None else float(number),
+    "integer": lambda number: None if number is None else operator.index(number),
     "shapes": lambda shapes: {key: tuple(shape) for key, shape in (shapes or {}).items()},
     "sweeps": lambda sweeps: parse_sweeps(
         f"{name}={','.join(map(str, _several(sizes)))}" for name, sizes in (sweeps or {}).items()
@@ -89,6 +100,15 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "tags": lambda tags: {str(key): str(value) for key, value in (tags or {}).items()},
     "path": lambda path: None if path is None else str(path) if isinstance(path, int) else os.fspath(path),
     "percent": lambda given: None if given is None else percentage(given),
+}
+_FORMS = {
+    "words": "a name or a list of names",
+    "path": "a path",
+    **dict.fromkeys(("sizes", "counts"), "a whole number or a list of them, such as [1, 8]"),
+    **dict.fromkeys(("shapes", "sweeps"), 'a dict of lists, such as {"x": [1, 128]}'),
+    "numbers": "a number or a list of them",
+    "tags": "a dict",
+    "integer": "a whole number",
 }
 _FIELDS = {name if each.kind in ("shapes", "tags") else each.key: name for name, each in OPTIONS.items()}
 
@@ -148,10 +168,15 @@ def gate(
 
 def _request(function: Callable[..., object], models: object, options: Mapping[str, Any]) -> Request:
     inspect.signature(function).bind(models, **options)  # a TypeError, for an option that there is not
-    given = {
-        _FIELDS[keyword]: _CONVERTERS.get(OPTIONS[_FIELDS[keyword]].kind, lambda same: same)(value)
-        for keyword, value in options.items()
-    }
+    given = {}
+    for keyword, value in options.items():
+        option = OPTIONS[_FIELDS[keyword]]
+        try:
+            given[_FIELDS[keyword]] = _CONVERTERS.get(option.kind, lambda same: same)(value)
+        except (TypeError, ValueError, AttributeError):
+            raise InputError(
+                f"cannot read {keyword}={value!r:.40}; give {_FORMS.get(option.kind, 'a number')}"
+            ) from None
     return Request(tuple(map(os.fspath, _several(models))), **given)
 
 

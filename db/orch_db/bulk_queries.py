@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
-from orch_db.queries import UNENDED, Filter, Row, is_id
+from orch_db.queries import UNENDED, Filter, Row, has_batch, is_id
 from orch_db.schema import artifacts, jobs, profiles, rounds, runs, tags, workers, workloads
 
 Condition = sa.ColumnElement[bool]
@@ -40,6 +40,7 @@ def condition(selection: Selection, abandoned: Collection[int]) -> Condition:
             *(runs.c[name] == value for name, value in equal.items() if value is not None),
             *([] if wanted.status is None else [status == wanted.status]),
             *([] if wanted.job is None else [runs.c.job_id.in_(filter(is_id, [wanted.job]))]),
+            *([] if wanted.batch is None else [has_batch(wanted.batch)]),
             *([runs.c.created_at >= wanted.since] if wanted.since else []),
             *([runs.c.created_at < wanted.until] if wanted.until else []),
         )

@@ -32,6 +32,7 @@ class Filter:
     since: datetime | None = None
     until: datetime | None = None  # exclusive
     job: int | None = None
+    batch: int | None = None
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,8 @@ def list_runs(connection: sa.Connection, wanted: Filter, limit: int | None) -> S
     for name, value in given.items():
         # SQLite has no statistics to choose an index by; an expression keeps it from the others.
         statement = statement.where((runs.c[name] if name in indexed else runs.c[name] + "") == value)
+    if wanted.batch is not None:
+        statement = statement.where(has_batch(wanted.batch))
     if wanted.since:
         statement = statement.where(time >= wanted.since)
     if wanted.until:
@@ -112,6 +115,11 @@ def list_runs(connection: sa.Connection, wanted: Filter, limit: int | None) -> S
     if limit is not None and is_id(limit):
         statement = statement.limit(limit)
     return connection.execute(statement.order_by(time.desc(), id.desc())).mappings().all()
+
+
+def has_batch(batch: int) -> sa.ColumnElement[bool]:
+    sized = workloads.c.batch.in_(filter(is_id, [batch]))
+    return sa.exists().where(workloads.c.digest == runs.c.workload, sized)
 
 
 def latest_per_cell(connection: sa.Connection, model: str, status: str) -> Iterator[Row]:

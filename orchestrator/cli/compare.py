@@ -1,15 +1,17 @@
 """`orch compare`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from orchestrator.cli import output, parsing
+from orchestrator.cli import parsing, summaries
 from orchestrator.cli.options import (
     Config,
     Db,
     Json,
+    Markdown,
 )
 from orchestrator.errors import InputError
 from orchestrator.history import comparing, refs
@@ -45,37 +47,37 @@ def compare(
     percentile: Annotated[
         str | None, typer.Option(metavar="P", help="Of that latency: 50, 90, 95, 99 or 100. [default: 99]")
     ] = None,
+    markdown: Markdown = None,
     config: Config = None,
     db: Db = None,
     json: Json = False,
 ) -> None:
     """Compare devices by their latest runs, or two runs, jobs or tags."""
     words, names = subjects or [], parsing.words(devices)
+    summaries.check_markdown(markdown)
     names = () if "all" in map(str.lower, names) else names
     if len(words) > 1 and comparing.any_ref(words, db):
         if len(words) > 2:
             raise InputError("a comparison of runs, jobs or tags takes just two: orch compare A B")
         if max_latency or percentile:
             raise InputError("--max-latency and --percentile go with models or one REF; drop them, or B")
-        return _compare_two(words[0], words[1], names, db, json)
+        return _compare_two(words[0], words[1], names, db, json, markdown)
     limit = Limit(None if max_latency is None else milliseconds(max_latency))
     if percentile is not None:
         limit = Limit(limit.max_latency_ms, parsing.percentile(percentile))
     standings = comparing.compare_model(*words, devices=names, limit=limit, config=config, db=db)
-    output.warn(standings.warnings)
-    if json:
-        output.print_json(comparisons.standings_record(standings))
-    else:
-        output.show(standings_summary(standings))
+    record = comparisons.standings_record(standings) if json else None
+    summaries.present(standings_summary(standings), record, standings.warnings, markdown)
 
 
-def _compare_two(a: str, b: str, devices: Sequence[str], db: str | None, json: bool) -> None:
+def _compare_two(
+    a: str, b: str, devices: Sequence[str], db: str | None, json: bool, markdown: Path | None
+) -> None:
     if devices and refs.name_single_runs(a, b):
         raise InputError("--devices goes with a model, not with two runs: orch compare MODEL --devices a,b")
     found = comparing.compare_refs(a, b, db=db, devices=devices)
-    output.warn(found.warnings)
     if isinstance(found, Pair):
-        return output.print_json(pair_record(found)) if json else output.show(pair_summary(found))
-    if json:
-        return output.print_json(comparisons.matching_record(found))
-    output.show(matching_summary(found))
+        summary, record = pair_summary(found), pair_record(found)
+    else:
+        summary, record = matching_summary(found), comparisons.matching_record(found)
+    summaries.present(summary, record if json else None, found.warnings, markdown)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.options import (
+    Batch,
     Db,
     Device,
     JobId,
@@ -46,6 +47,7 @@ def export(
     since: Since = None,
     until: Until = None,
     job: JobId = None,
+    batch: Batch = None,
     db: Db = None,
     json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False,
 ) -> None:
@@ -57,7 +59,7 @@ def export(
     kind = format_for("json" if json and not format else format, out)
     if json and kind != "json":
         raise InputError(f"--json and --format {kind} disagree; keep one of them")
-    filters = given_filters(model, device, runtime, tag, status, since, until, job)
+    filters = given_filters(model, device, runtime, tag, status, since, until, job, batch)
     count = export_runs(refs or (), filters, kind, out, db)
     if out:
         note(f"Wrote {counted_runs(count)} to {out}.")

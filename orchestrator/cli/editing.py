@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.options import (
+    Batch,
     Db,
     Device,
     JobId,
@@ -60,6 +61,7 @@ def delete(
     since: Since = None,
     until: Until = None,
     job: JobId = None,
+    batch: Batch = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     db: Db = None,
     json: Json = False,
@@ -68,7 +70,7 @@ def delete(
     from orchestrator.history.transfer import choose
     from orchestrator.store import Store
 
-    filters = given_filters(model, device, runtime, tag, status, since, until, job)
+    filters = given_filters(model, device, runtime, tag, status, since, until, job, batch)
     if not (refs or filters):
         raise InputError("name the runs to delete, as in: orch delete 17, or orch delete --status failed")
     with Store.open(db, create=False) as store:

@@ -1,14 +1,12 @@
 """`orch gate`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from orchestrator.cli import output
-from orchestrator.cli.options import Db, Json
-from orchestrator.errors import InputError
+from orchestrator.cli import output, summaries
+from orchestrator.cli.options import Db, Json, Markdown
 from orchestrator.history import comparing
 from orchestrator.request import percentage
 
@@ -30,9 +28,7 @@ def gate(
     allow_missing: Annotated[
         bool, typer.Option("--allow-missing", help="Skip cells with no usable baseline, or no run.")
     ] = False,
-    markdown: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a summary for a pull request.")
-    ] = None,
+    markdown: Markdown = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     db: Db = None,
     json: Json = False,
@@ -47,10 +43,14 @@ def gate(
 
     tolerated = None if threshold is None else percentage(threshold)
     asked = [(markdown, gate_files.markdown), (junit, gate_files.junit)]
-    files = [(_expanded(path), render) for path, render in asked if path]
-    _check_destinations([path for path, _ in files], [job, baseline or "", db or ""])
+    files = [(path, render) for path, render in asked if path]
+    summaries.check_destinations([markdown, junit], [job, baseline, db])
     found = comparing.gate(job, baseline, tolerated, allow_missing=allow_missing, strict=strict, db=db)
     try:
+        if job.strip().isdecimal() and (old := (baseline or "").strip()).isdecimal():
+            output.note(
+                f"This holds {found.job} to {found.baseline}. For job {old}, write: --baseline job:{old}"
+            )
         output.warn(found.warnings)
         if json:
             output.print_json(gate_record(found))
@@ -58,28 +58,5 @@ def gate(
             output.show(gate_view.gate_summary(found))
     finally:  # whatever has become of the output's pipe
         for path, render in files:
-            _write(path, render(found))
+            summaries.write(path, render(found))
     raise typer.Exit(found.exit_status)
-
-
-def _expanded(path: Path | str) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's raises on an unknown user
-
-
-def _check_destinations(outputs: list[Path], inputs: list[str]) -> None:
-    from orchestrator.files import spare_database
-
-    taken = {_expanded(name).resolve() for name in inputs if name}
-    for path in outputs:
-        if path.resolve() in taken:
-            raise InputError(f"{path} is named twice, and would be overwritten; write to another file")
-        spare_database(path)
-        taken.add(path.resolve())
-
-
-def _write(path: Path, content: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {path} ({error.strerror}); name another file") from error

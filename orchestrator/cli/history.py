@@ -7,6 +7,7 @@ import typer
 
 from orchestrator.cli import output
 from orchestrator.cli.options import (
+    Batch,
     Db,
     Device,
     JobId,
@@ -43,6 +44,7 @@ def history(
     since: Since = None,
     until: Until = None,
     job: JobId = None,
+    batch: Batch = None,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -72,6 +74,7 @@ def history(
         since=since,
         until=until,
         job=job,
+        batch=batch,
         limit=limit + 1 if limit > 0 else limit or None,  # one more tells whether there are more
         db=db,
     )
@@ -84,7 +87,9 @@ def history(
         output.show(history_table(listed))
         if model:
             output.show(trends.trends(listed))
-    elif tags or any(given is not None for given in (model, device, runtime, status, since, until, job)):
+    elif tags or any(
+        given is not None for given in (model, device, runtime, status, since, until, job, batch)
+    ):
         output.note("No runs match.")
     else:
         output.note("No runs yet. Make one with: orch submit resnet50")

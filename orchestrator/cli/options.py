@@ -8,6 +8,9 @@ import typer
 from orchestrator.request import parse_tags
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Markdown = Annotated[
+    Path | None, typer.Option("--markdown", metavar="FILE", help="Write a summary for a pull request.")
+]
 Db = Annotated[
     str | None,
     typer.Option("--db", envvar="ORCH_DB", metavar="PATH|URL", help="The history database."),
@@ -41,10 +44,11 @@ Since = Annotated[
 ]
 Until = Annotated[str | None, typer.Option("--until", metavar="DATE", help="A day given here is included.")]
 JobId = Annotated[int | None, typer.Option("--job", metavar="ID", help="The runs of one job.")]
+Batch = Annotated[int | None, typer.Option("--batch", metavar="N", min=1, help="A batch size.")]
 
 
 def given_filters(*given: Any) -> dict[str, Any]:
-    """The filters that were given, from the values of the options Model to JobId, in that order."""
-    names = ("model", "device", "runtime", "tags", "status", "since", "until", "job")
+    """The filters that were given, from the values of the options Model to Batch, in that order."""
+    names = ("model", "device", "runtime", "tags", "status", "since", "until", "job", "batch")
     filters = {name: value for name, value in zip(names, given, strict=True) if value not in (None, [])}
     return filters | ({"tags": parse_tags(filters["tags"])} if "tags" in filters else {})

@@ -7,9 +7,21 @@ import typer
 
 from orchestrator import text
 from orchestrator.cli import output
-from orchestrator.cli.options import Config, Db, Device, JobId, Model, Runtime, Since, Status, Tags, Until
+from orchestrator.cli.options import (
+    Batch,
+    Config,
+    Db,
+    Device,
+    JobId,
+    Model,
+    Runtime,
+    Since,
+    Status,
+    Tags,
+    Until,
+    given_filters,
+)
 from orchestrator.errors import NoAnswerError
-from orchestrator.request import parse_tags
 
 _OUT = Path("report.html")
 _REFS = "Run ids, job:5, tag:KEY=VALUE, latest or exported files. [default: the whole history]"
@@ -26,6 +38,7 @@ def report(
     since: Since = None,
     until: Until = None,
     job: JobId = None,
+    batch: Batch = None,
     limit: Annotated[
         int, typer.Option("--limit", "-n", metavar="N", help="Take the newest N runs; 0 takes all that fit.")
     ] = 2000,
@@ -39,11 +52,10 @@ def report(
     from orchestrator.report.page.gather import gather
 
     check_destination(out)
-    filters = {"model": model, "device": device, "runtime": runtime, "status": status}
-    filters |= {"since": since, "until": until}
-    flags = [*filters.items(), ("job", job), *(("tag", each) for each in tag or ())]
-    asked = " ".join([*(refs or ()), *(f"--{name} {value}" for name, value in flags if value is not None)])
-    with gather(refs or (), {**filters, "job": job, "tags": parse_tags(tag or ())}, limit, db) as source:
+    filters = given_filters(model, device, runtime, tag, status, since, until, job, batch)
+    flags = [*(each for each in filters.items() if each[0] != "tags"), *(("tag", each) for each in tag or ())]
+    asked = " ".join([*(refs or ()), *(f"--{name} {value}" for name, value in flags)])
+    with gather(refs or (), filters, limit, db) as source:
         if not source.runs:
             raise NoAnswerError(
                 "no runs match, so there is no report; see what is there with: orch history"

@@ -32,9 +32,30 @@ def start(config: Config = None) -> None:
 @app.command()
 def stop(config: Config = None) -> None:
     """Stop the hub and all its workers. Running jobs wait 30 s for them to come back."""
+    from orchestrator.fleet import config as fleet_config
     from orchestrator.fleet.hub import control
 
-    print("stopped" if control.stop() else "the hub was not running")
+    if control.stop():
+        return print("stopped")
+    print("no hub of yours was running on this machine")
+    try:
+        control.check_can_host(fleet_config.locate(config))
+    except InputError as error:
+        note(str(error))
+
+
+@app.command()
+def restart(config: Config = None) -> None:
+    """Stop the hub and its workers, and start them again."""
+    from orchestrator.fleet import config as fleet_config
+    from orchestrator.fleet.hub import control
+
+    if config is None and (hub := control.status()) and Path(hub.config).exists():
+        config = Path(hub.config)
+    fleet_config.load(config)  # a bad file must not leave the hub down
+    control.check_can_host(fleet_config.locate(config))
+    control.stop()
+    start(config)
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import shlex
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -62,7 +63,7 @@ class Lease:
     def __init__(self, device: Device, ticket: Ticket, processes: Processes, only: str | None) -> None:
         """Prepare a lease. `only` is the address, on the tracker, of the one worker that will do."""
         self._device, self._ticket, self._processes, self._only = device, ticket, processes, only
-        self._holder = ticket.holder
+        self._holder, self._drained = ticket.holder, False
         self._unfit: dict[str, FaultError] = {}  # by address: workers that another try would not cure
 
     def run(self, entry: Callable[..., Any], args: tuple[Any, ...], on_event: Callable[[Any], None]) -> Any:
@@ -132,8 +133,10 @@ class Lease:
                     while not (granted := tracker.grant(_LOOK_EVERY_S)):
                         entry = directory.read(route.tracker)[name]
                         last_seen = time.monotonic() if entry.workers else last_seen
+                        self._drained = {worker.state for worker in entry.workers} == {"drained"}
                         on_wait(describe_wait(entry, self._holder))
                         self._check_patience(give_up, last_seen)
+                self._drained = False
                 host, port, match_key = granted
                 grant = Grant(*route.reach((host, port)), match_key, f"{host}:{port}")
                 if self._only in (None, grant.address) and grant.address not in self._unfit:
@@ -158,10 +161,10 @@ class Lease:
                 "unreachable", f'"{name}" has had no worker for {_ABSENCE_S:g} s; see: orch doctor'
             )
         if time.monotonic() > give_up:
-            limit = self._ticket.timeout_s
-            raise FaultError(
-                "queue_timeout", f'"{name}" was not free within {limit:g} s; raise --queue-timeout'
-            )
+            limit, fix = self._ticket.timeout_s, "raise --queue-timeout"
+            if self._drained:
+                fix = f"its workers are drained, so on the hub run: orch workers up {shlex.quote(name)}"
+            raise FaultError("queue_timeout", f'"{name}" was not free within {limit:g} s; {fix}')
 
 
 def describe_silence(grant: Grant) -> str:

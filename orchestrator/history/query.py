@@ -23,6 +23,7 @@ def history(
     since: When | None = None,
     until: When | None = None,
     job: int | None = None,
+    batch: int | None = None,
     limit: int | None = None,
     db: str | Path | None = None,
 ) -> list[Run]:
@@ -43,6 +44,7 @@ def history(
             since=since,
             until=until,
             job=job,
+            batch=batch,
         )
         return store.runs(wanted, limit)
 
@@ -70,6 +72,7 @@ def as_filter(
     since: When | None = None,
     until: When | None = None,
     job: int | None = None,
+    batch: int | None = None,
 ) -> "Filter":
     from orchestrator.store import Filter
 
@@ -88,4 +91,5 @@ def as_filter(
         since=start,
         until=end,
         job=job,
+        batch=batch,
     )

@@ -20,9 +20,20 @@ from orchestrator.jobs.attempts import Attempts
 from orchestrator.jobs.claim import QueuedJob
 from orchestrator.jobs.recorder import Recorder
 from orchestrator.measure import headroom
+from orchestrator.measure.compatibility import lack_of
 from orchestrator.measure.fidelity import Yardstick
 from orchestrator.measure.values import Limits, PeakProbe, ReadyRun, Reference, timeout_message
-from orchestrator.values import Artifact, Blob, Run, RunWarning, Workload, counterpart, is_old, size_of
+from orchestrator.values import (
+    Artifact,
+    Blob,
+    Progress,
+    Run,
+    RunWarning,
+    Workload,
+    counterpart,
+    is_old,
+    size_of,
+)
 
 _UNCHECKED = Reference(None, "--no-check was given", "drop it for a checked run")
 
@@ -99,12 +110,25 @@ class DeviceRunner:
 
         try:
             device = self._session.resolve(name, self._ticket if needs_target else None, on_event)
+            self._drop_lacking(device)
             self._start_builds(device, self._session.tuning(device) if needs_target else UNTUNED)
         except FaultError as fault:
-            return self._recorder.fail(ids, fault.code, fault.message)
+            return self._recorder.fail([run.id for run in self._runs], fault.code, fault.message)
         threads = max(1, min(device.capacity, len(self._waiting)))
         serve = functools.partial(self._serve, device, math.ceil(len(self._waiting) / threads))
         together([serve] * threads, self._session.processes)
+
+    def _drop_lacking(self, device: ResolvedDevice) -> None:
+        """Fail the runs of a baseline that no worker has, and say so before the others' builds."""
+        infos = [each.info for each in device.listed]
+        for runtime in sorted({run.cell.runtime for run in self._runs} - {"tvm"}):
+            if infos and all(info and runtime not in info.runtimes for info in infos):
+                ids = [run.id for run in self._runs if run.cell.runtime == runtime]
+                self._session.report(
+                    Progress(device.name, "note", f"it has no {runtime}, so those runs fail")
+                )
+                self._recorder.fail(ids, "no_runtime", lack_of(runtime, f'"{device.name}"'))
+                self._runs = [run for run in self._runs if run.id not in ids]
 
     def _start_builds(self, device: ResolvedDevice, tuning: Tuning) -> None:
         builder = self._session.builder

@@ -59,6 +59,12 @@ def as_used(worker: WorkerInfo, target: Target | None, stock: bool) -> WorkerInf
     return dataclasses.replace(worker, hardware=hardware)
 
 
+def lack_of(runtime: str, where: str, stock: bool = False) -> str:
+    fix = f"install it beside orch, or for an SSH host repeat orch workers add with --runtimes {runtime}"
+    why = "a stock RPC server runs no baselines; use an orch worker" if stock else fix
+    return f"{where} has no {runtime}: {why}"
+
+
 def require_fit(
     worker: WorkerInfo, runtime: str, target: Target | None, stock: bool, precision: str = "fp32"
 ) -> None:
@@ -69,9 +75,7 @@ def require_fit(
             "install the same orch on both",
         )
     if runtime not in worker.runtimes:
-        fix = f"install it beside orch, or for an SSH host repeat orch workers add with --runtimes {runtime}"
-        why = "a stock RPC server runs no baselines; use an orch worker" if stock else fix
-        raise FaultError("no_runtime", f"{worker.id} has no {runtime}: {why}")
+        raise FaultError("no_runtime", lack_of(runtime, worker.id, stock))
     require_precision(worker.id, worker.hardware, runtime, precision)
     if precision in ("bf16", "tf32", "int8") and runtime != "tvm" and not worker.revision:
         raise FaultError("version", f"{worker.id} is too old for {precision}; run: orch workers up")

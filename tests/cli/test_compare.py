@@ -1,9 +1,11 @@
 import io
+import re
 import socket
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from markdown_it import MarkdownIt
 from rich.console import Console
 
 import orchestrator
@@ -237,3 +239,19 @@ def test_medians_that_disagree_with_the_paired_ratio_are_explained(ms, said):
     ratios = [1.69, 1.70, 1.71, 1.72, 1.73]
     submit((cell(), paired(outcome(10), 0, ratios)), (cell(runtime="torch"), paired(outcome(ms), 1, ratios)))
     assert ("The medians of runs 1 and 2 differ by 2.00x" in orch("compare 1 2").words) == said
+
+
+@pytest.mark.parametrize("subjects", ["1 2", "job:1 job:2", "", "--json job:1 job:2"])
+def test_markdown_has_the_tables_and_warnings_with_names_as_text(subjects):
+    name = "<b>*a*|\\|[x](y)@me"
+    for _ in range(2):
+        submit((cell(name, name), outcome(10)), (cell(name, "t4"), disturbed(20, "throttled")))
+    assert orch(f"compare {subjects} --markdown out/pr.md").stdout == orch(f"compare {subjects}").stdout
+    page = MarkdownIt("commonmark").enable("table").render(Path("out/pr.md").read_text())
+    assert ">20.00</td>" in page and "<li>throttled: run" in page and "█" not in page
+    assert "&lt;b&gt;*a*|" in page and not re.search("<(b|em|a)[ >]", page)
+
+
+@pytest.mark.parametrize("file", ["a.json", "17", "model.onnx", "home/orch.db"])
+def test_markdown_does_not_overwrite_a_subject(releases, file):
+    assert "--markdown summary.md" in str(orch(f"compare --markdown {file} job:1").exception)

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from orchestrator.store.archive import Snapshot
 
 _HEADINGS = (
-    "run,when,model,batch,precision,device,runtime,status,median ms,95% interval,items/s,warnings,tags,"
-    "outputs,inputs"
+    "run,when,model,batch,precision,device,runtime,status,median ms,95% interval,p99 ms,items/s,warnings,"
+    "tags,outputs,inputs"
 )
-_RIGHT = ("run", "batch", "median ms", "95% interval", "items/s")
+_RIGHT = ("run", "batch", "median ms", "95% interval", "p99 ms", "items/s")
 _INERT = re.compile(r"(?!.*www\.)(?:[^\W_]|[ .,=+/%-]|(?<=[^\W_])_(?=[^\W_]))*", re.IGNORECASE)
 
 
@@ -42,10 +42,15 @@ def literal(words: str) -> str:
 
 def _cells(run: Run) -> list[str]:
     cell, outcome = run.cell, run.outcome
-    times = ["", "", ""]
+    times = ["", "", "", ""]
     if outcome.status == "ok" and (measurement := outcome.measurement):
         latency, rate = measurement.latency_ms, throughput(measurement, cell.workload.batch)
-        times = [text.number(latency.median), text.interval(latency), text.number(rate)]
+        times = [
+            text.number(latency.median),
+            text.interval(latency),
+            text.number(latency.p99),
+            text.number(rate),
+        ]
     runtime = runtime_label(cell.runtime, cell.schedule)
     return [
         str(run.id),

@@ -5,29 +5,22 @@ from xml.etree import ElementTree
 
 from orchestrator.history.gate import Gate
 from orchestrator.report import labels
+from orchestrator.report.export.summary import prose, section, table
 from orchestrator.report.terminal import gate as gate_view
 from orchestrator.text import visible
 
 _ELEMENTS = {"regression": "failure", "missing": "error", "skipped": "skipped"}
-_PLAIN = re.compile(r"(?:[A-Za-z0-9.,;:()%/=+-]|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9]))*")
 
 
 def markdown(gate: Gate) -> str:
     rows = sorted(gate_view.rows(gate), key=lambda row: row["result"] != "regression")
-    columns = list(rows[0])
-    table = [columns, ["---:" if name in gate_view.NUMBERS else "---" for name in columns]]
-    for row in rows:
-        cells = [_text(row[name]).replace("|", "\\|") for name in columns]
-        table.append([f"**{cell}**" for cell in cells] if row["result"] == "regression" else cells)
-    blocks = [f"### {_text(gate_view.headline(gate))}", "\n".join(f"| {' | '.join(row)} |" for row in table)]
+    blocks = [f"### {prose(gate_view.headline(gate))}", table(rows, gate_view.NUMBERS)]
     sections = {
         "Without a clear result": gate_view.remarks(gate),
         "What differs": [f"{what}: {change}" for what, change in gate_view.what_differs(gate).items()],
         "Warnings": [f"{warning.code}: {warning.message}" for warning in gate.warnings],
     }
-    for title, lines in sections.items():
-        if lines:
-            blocks += [f"**{title}**", "\n".join(f"- {_text(line)}" for line in lines)]
+    blocks += [block for title, lines in sections.items() for block in section(title, lines)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -58,20 +51,6 @@ def junit(gate: Gate) -> str:
         ElementTree.SubElement(case, "system-out").text = "\n".join(map(_xml, lines))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
-
-
-def _text(words: str) -> str:
-    """Text as Markdown. Words that could be markup, links or mentions go in code spans, which are inert."""
-    written = " ".join(map(_word, visible(words).split()))
-    return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", written)  # or it would start a list
-
-
-def _word(word: str) -> str:
-    if word == "->" or (_PLAIN.fullmatch(word) and not re.search(r"://|www\.|:\w+:", word, re.IGNORECASE)):
-        return word
-    fence = "`" * (1 + max(map(len, re.findall("`+", word)), default=0))
-    space = " " if "`" in word else ""
-    return fence + space + word + space + fence
 
 
 def _xml(words: str) -> str:

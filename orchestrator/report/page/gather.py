@@ -93,6 +93,7 @@ def _matches(wanted: Filter, run: Run) -> bool:
     return (
         all(name is None or name.casefold() == its.casefold() for name, its in zip(names, own, strict=True))
         and wanted.tags.items() <= run.tags.items()
+        and wanted.batch in (None, run.cell.workload.batch)
         and wanted.job in (None, run.job)
         and (wanted.since is None or run.created_at >= wanted.since)
         and (wanted.until is None or run.created_at < wanted.until)

@@ -213,7 +213,8 @@ def _ranking(ranking: Ranking, dated: bool) -> Iterator[RenderableType]:
         yield Line()
     for run in unranked:
         reason = run.outcome.error or run.outcome.check.reason or "its outputs disagree with the reference"
-        cause = f": {reason}" if run.outcome.status in ("wrong", "failed", "cancelled") else ""
+        said = run.outcome.error and not dated  # a job's own errors follow on standard error
+        cause = f": {reason}" if run.outcome.status in ("wrong", "failed", "cancelled") and not said else ""
         yield Line(f"Run {run.id} is not ranked ({run.outcome.status}){cause}")
 
 

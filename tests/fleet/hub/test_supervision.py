@@ -172,9 +172,12 @@ def test_a_drained_worker_finishes_its_lease_and_stays_drained_until_restored(hu
         orch("workers", "drain")
         (run,) = runs_of(command)
     assert (run["status"], run["attempts"]) == ("ok", 1)
-    orch("tracker", "stop")
-    orch("tracker", "start")
+    before = orch_json("tracker", "status")["pid"]
+    orch("tracker", "restart")
+    assert orch_json("tracker", "status")["pid"] not in (before, None)
     eventually(lambda: [worker.state for worker in box().workers] == ["drained"])
+    said = orch("submit", model, "--runtimes", "onnxruntime", "--queue-timeout", "3", status=4)
+    assert (said.stdout + said.stderr).count("drained, so on the hub run: orch workers up box") == 1
     device = orch_json("devices")["devices"][0]
     assert (device["free"], device["busy"], device["down"]) == (0, 0, 1)
     orch("workers", "up", "box")

@@ -145,10 +145,12 @@ def test_failures_and_dates_stand_with_the_answer(opened):
         "",
         "resnet50 batch 1, fp32, input 1x3x224x224",
         "10.00 ms fastest tvm, 2026-03-01 tvm, batch 1: wrong in run 170 on 2026-03-08.",
-        "20.00 ms 2.00× (1.79–2.24) tvm, 2026-03-08 tvm, batch 64: failed (out_of_memory) in run 171 on 2026-03-08.",
+        "20.00 ms 2.00× (1.79–2.24) tvm, 2026-03-08 "
+        "tvm, batch 64: failed (out_of_memory) in run 171 on 2026-03-08.",
     ]
     assert texts(page, "#comparison .answer")[:2] == [
-        "p4 · tvm is fastest. Measured on 2026-03-01. The newest on p4 · tvm: wrong in run 170 on 2026-03-08.",
+        "p4 · tvm is fastest. Measured on 2026-03-01. "
+        "The newest on p4 · tvm: wrong in run 170 on 2026-03-08.",
         "No run has a result. The newest on p4 · tvm: failed (crash) in run 172 on 2026-03-08.",
     ]
     assert "Batch 64 on t4 · tvm: failed (out_of_memory)" in page.inner_text("#batch")

@@ -14,7 +14,7 @@ from tests.store.sample_values import FAILED, cell, outcome
 MODELS = [f"vision_transformer_large_patch{n}_384_finetuned_on_warehouse_cameras" for n in range(30)]
 DEVICES = [f"epyc-9654-{2**n}-threads-rack-b-performance-governor" for n in range(6)]
 
-# Pairs of lines of text that cover each other, and whatever reaches past the window or needs a sideways scroll.
+# Pairs of lines of text that cover each other, and whatever is too wide for its place.
 FAULTS = """(root) => {
   const boxes = [], walk = document.createTreeWalker(root, NodeFilter.SHOW_TEXT), range = new Range();
   for (let node; (node = walk.nextNode()); ) {
@@ -31,7 +31,7 @@ FAULTS = """(root) => {
     }
   });
   const wide = [document.documentElement, root, ...root.querySelectorAll(".scroll")];
-  faults.push(...wide.filter((node) => node.scrollWidth > node.clientWidth).map((node) => node.outerHTML.slice(0, 200)));
+  for (const node of wide) if (node.scrollWidth > node.clientWidth) faults.push(node.innerText.slice(0, 99));
   return boxes.length > 10 ? faults : ["no text"];
 }"""
 

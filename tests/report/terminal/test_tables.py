@@ -39,7 +39,7 @@ def test_summary_ranks_ok_runs_within_each_workload():
         "4 v100 tvm failed",
     ]
     assert [line for line in shown if "x (" in line] == ["tvm on p4 2.00x (2.00-2.00) slower"]
-    assert "Run 4 is not ranked (failed): the kernel crashed" in shown
+    assert "Run 4 is not ranked (failed)" in shown
     assert "1.234" not in "".join(shown)
 
 

@@ -1,11 +1,13 @@
 """What orch says to a command or a call that is nearly right."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import orchestrator
 from orchestrator import api
+from orchestrator.engine.session import Session
 from orchestrator.errors import InputError
 from tests import support
 from tests.history.made import orch, orch_json, submit
@@ -23,6 +25,19 @@ def test_a_gate_of_two_numbers_says_how_it_read_them():
         submit((cell(), outcome()), (cell("bert"), outcome()))
     assert "job 3 to run 2. For job 2, write: --baseline job:2" in orch("gate 3 --baseline 2").stderr
     assert orch("gate 3 --baseline job:2").stderr == ""
+
+
+def test_a_missing_baseline_is_said_under_the_devices_name_before_any_lease(monkeypatch):
+    def listed(session, name, real=Session.listed):
+        return [replace(each, info=replace(each.info, runtimes=["tvm"])) for each in real(session, name)]
+
+    monkeypatch.setattr(Session, "listed", listed)
+    said = []
+    (run,) = orchestrator.submit(
+        support.dense_model("m.onnx"), runtimes="onnxruntime", on_progress=said.append
+    )
+    assert run.outcome.error.startswith('"local" has no onnxruntime: install it')
+    assert run.outcome.error_code == "no_runtime" and [each.stage for each in said] == ["note", "done"]
 
 
 def test_history_takes_a_batch():

@@ -1,6 +1,7 @@
 """`orch compare`."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -67,7 +68,7 @@ def compare(
         limit = Limit(limit.max_latency_ms, parsing.percentile(percentile))
     standings = comparing.compare_model(*words, devices=names, limit=limit, config=config, db=db)
     record = comparisons.standings_record(standings) if json else None
-    summaries.present(standings_summary(standings), record, standings.warnings, markdown)
+    summaries.present(lambda: standings_summary(standings), record, standings.warnings, markdown)
 
 
 def _compare_two(
@@ -77,7 +78,7 @@ def _compare_two(
         raise InputError("--devices goes with a model, not with two runs: orch compare MODEL --devices a,b")
     found = comparing.compare_refs(a, b, db=db, devices=devices)
     if isinstance(found, Pair):
-        summary, record = pair_summary(found), pair_record(found)
+        summary, record = partial(pair_summary, found), pair_record(found)
     else:
-        summary, record = matching_summary(found), comparisons.matching_record(found)
+        summary, record = partial(matching_summary, found), comparisons.matching_record(found)
     summaries.present(summary, record if json else None, found.warnings, markdown)

@@ -1,7 +1,7 @@
 """Files that a command writes beside its output."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,17 +16,20 @@ if TYPE_CHECKING:
 
 
 def present(
-    summary: "RenderableType", record: object, warnings: Iterable["RunWarning"], markdown: Path | None
+    summary: Callable[[], "RenderableType"],
+    record: object,
+    warnings: Iterable["RunWarning"],
+    markdown: Path | None,
 ) -> None:
     """Print a result's `record` as JSON, or with none its summary. `markdown` gets the summary either way."""
     from orchestrator.report.export import summary as as_text
 
     try:
         output.warn(warnings)
-        output.show(summary) if record is None else output.print_json(record)
+        output.show(summary()) if record is None else output.print_json(record)
     finally:  # whatever has become of the output's pipe
         if markdown:
-            write(markdown, as_text.markdown(summary, warnings))
+            write(markdown, as_text.markdown(summary(), warnings))
 
 
 def check_markdown(path: Path | None) -> None:

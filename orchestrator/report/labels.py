@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from orchestrator import text
+from orchestrator import stats, text
 from orchestrator.history.facts import Difference, allowances, device_label, is_cold
 from orchestrator.history.pairing import Pair
 from orchestrator.values import TOKEN_TIMES, Run, generation, is_time, load_of
@@ -72,6 +72,15 @@ def peak_memory(run: Run) -> int | None:
     return found
 
 
+def known_p99(run: Run) -> float | None:
+    """An `ok` run's p99 in ms, if it has the samples to tell."""
+    if run.outcome.status != "ok" or not (measured := run.outcome.measurement):
+        return None
+    if measured.load:
+        return measured.load.p99_ms
+    return measured.latency_ms.p99 if measured.samples >= stats.fewest_samples(0.99) else None
+
+
 def allowed(runs: Iterable[Run]) -> list[str]:
     """A sentence for each way in which the baselines among these runs were set up."""
     ids: dict[tuple[str, ...], dict[int, None]] = {}
@@ -116,7 +125,7 @@ def device_remarks(run: Run) -> list[str]:
         remarks.append(seen["gpu_device"])
     if "gpu_utilization" in seen:
         remarks.append(f"{seen['gpu_utilization']:.0%} busy")
-    if "inferences_per_second_per_watt" in seen:
+    if {"inferences_per_second_per_watt", "power_w"} <= seen.keys():
         remarks.append(
             f"{seen['power_w']:.0f} W, {seen['inferences_per_second_per_watt']:.3g} items/s per watt"
         )

@@ -55,7 +55,14 @@ def test_python_takes_the_command_lines_text(monkeypatch):
 
 @pytest.mark.parametrize(
     "option",
-    [{"batch": "x"}, {"batch": 1.5}, {"devices": None}, {"shapes": "x=1"}, {"priority": "1"}, {"tags": ["a"]}],
+    [
+        {"batch": "x"},
+        {"batch": 1.5},
+        {"devices": None},
+        {"shapes": "x=1"},
+        {"priority": "1"},
+        {"tags": ["a"]},
+    ],
 )
 def test_python_names_the_keyword_that_it_cannot_read(option):
     with pytest.raises(InputError, match=f"cannot read {next(iter(option))}=.*; give "):

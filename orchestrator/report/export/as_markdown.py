@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, TextIO
 
 from orchestrator import text
-from orchestrator.report.labels import quality
+from orchestrator.report.labels import known_p99, quality
 from orchestrator.text import runtime_label
 from orchestrator.values import Run, throughput
 
@@ -48,8 +48,8 @@ def _cells(run: Run) -> list[str]:
         times = [
             text.number(latency.median),
             text.interval(latency),
-            text.number(latency.p99),
-            text.number(rate),
+            text.number(p99) if (p99 := known_p99(run)) else "unknown",
+            text.number(measurement.load.served_per_s if measurement.load else rate),
         ]
     runtime = runtime_label(cell.runtime, cell.schedule)
     return [

@@ -9,7 +9,7 @@ from orchestrator import text
 from orchestrator.history.facts import allowances, place
 from orchestrator.history.pairing import Repeats, measured, no_repeats, pair, rankable
 from orchestrator.profiling.breakdown import kernel_times
-from orchestrator.report.labels import device_remarks, peak_memory, quality
+from orchestrator.report.labels import device_remarks, known_p99, peak_memory, quality
 from orchestrator.report.page import findings
 from orchestrator.report.page.labels import clip, place_labels, worker_label, workload_labels
 from orchestrator.values import (
@@ -19,6 +19,7 @@ from orchestrator.values import (
     Run,
     generation,
     kernel_counts,
+    load_of,
     sum_ms,
     throughput,
     whole_ms,
@@ -68,6 +69,7 @@ def page_data(source: Source, asked: str = "", prices: Mapping[str, float] | Non
     additions = [*parts.values(), _spreads(source, charted), _tags(runs), _Part(findings.histories(runs))]
     additions += [
         _numbered(runs, "twins", findings.twin_key),
+        _numbered(runs, "served", findings.served_key),
         _numbered(runs, "lineage", findings.lineage_key),
     ]
     records = [_record(run, (prices or {}).get(run.cell.device)) for run in runs]
@@ -99,6 +101,10 @@ def _record(run: Run, price: float | None) -> dict[str, Any]:
     if outcome.artifact:
         counts = kernel_counts(outcome.artifact.kernels).items()
         record["kernelCounts"] = ", ".join(f"{count} {origin}" for origin, count in counts)
+    if outcome.status == "ok":
+        record["quality"] = quality(run)
+    if load := load_of(run):
+        record["load"] = vars(load) | {name: text.percentile(load, name) for name in ("p50", "p99")}
     if rankable(run):
         measurement, batch = measured(run), run.cell.workload.batch
         ms, rate = measurement.latency_ms, throughput(measurement, batch)
@@ -111,12 +117,11 @@ def _record(run: Run, price: float | None) -> dict[str, Any]:
             "tokens": generation(run),
         }
         record |= {
-            "ms": {"median": ms.median, "low": ms.ci_low, "high": ms.ci_high, "p99": ms.p99},
-            "rate": {"median": rate, "low": low, "high": high},
+            "ms": {"median": ms.median, "low": ms.ci_low, "high": ms.ci_high, "p99": known_p99(run)},
+            "rate": None if load else {"median": rate, "low": low, "high": high},
             "perWatt": measurement.telemetry.get("inferences_per_second_per_watt"),
-            "perPrice": rate / price if price else None,
+            "perPrice": rate / price if price and not load else None,
             "remarks": clip(", ".join([counted, *allowances(run), *device_remarks(run), *in_use])),
-            "quality": quality(run),
             **{name: vars(its) for name, its in figures.items() if its},
         }
     return record

@@ -37,10 +37,10 @@ def standings(runs: Sequence[Run]) -> list[list[int]]:
 
 
 def _views(runs: Sequence[Run], group: Key, member: Key) -> list[dict[object, int]]:
-    """The newest `ok` run of each member of each group: first among all runs, and then for each tag."""
+    """The newest back-to-back run of each member of each group: among all runs, and then for each tag."""
     newest: dict[tuple[object, object], dict[object, int]] = {}
     for index, run in enumerate(runs):
-        if rankable(run):
+        if rankable(run) and not run.cell.workload.traffic:
             its_group, its_member = group(run), member(run)
             for tag in (None, *run.tags.items()):
                 newest.setdefault((tag, its_group), {}).setdefault(its_member, index)
@@ -56,6 +56,13 @@ def wanted_pairs(runs: Sequence[Run], rankings: Sequence[Sequence[int]]) -> Iter
         if pair not in seen:
             seen.add(pair)
             yield pair
+
+
+def served_key(run: Run) -> tuple[object, ...]:
+    """A key that is equal where requests are alike, whatever their rate, batches and streams."""
+    workload = run.cell.workload
+    shapes = tuple(spec.shape[1:] for spec in workload.inputs)
+    return workload.model.name, workload.model.graph_hash, workload.precision, shapes
 
 
 def lineage_key(run: Run) -> tuple[object, ...]:

@@ -29,20 +29,22 @@ def workload_labels(examples: Sequence[Run]) -> list[dict[str, Any]]:
     for order, index in enumerate(sorted(range(len(examples)), key=lambda index: _order(examples[index]))):
         run = examples[index]
         workload, model = run.cell.workload, run.cell.workload.model
-        kin = families.setdefault((model.name, model.graph_hash, workload.precision, is_cold(run)), [])
+        kind = model.name, model.graph_hash, workload.precision, is_cold(run), workload.traffic
+        kin = families.setdefault(kind, [])
         fitting = (each for each in kin if all(_rebatched(workload, other) for other in each.values()))
         if (family := next(fitting, None)) is None:
             kin.append(family := {})
         family[index] = workload
         marks = ["cold cache"] if is_cold(run) else []
         marks += [f"graph {text.fact('graph', model.graph_hash)}"] if len(graphs[model.name]) > 1 else []
-        shapes = text.inputs(workload)
+        shapes, traffic = text.inputs(workload), text.traffic(workload)
         labels[index] = {
             "model": clip(model.name),
             "batch": workload.batch,
             "precision": clip(workload.precision),
             "cold": is_cold(run),
-            "detail": clip(", ".join([workload.precision, *marks, shapes])),
+            "traffic": traffic,
+            "detail": clip(", ".join(filter(None, [workload.precision, *marks, shapes, traffic]))),
             "sizes": clip(", ".join([*marks, shapes])),
             "order": order,
             "family": next(iter(family)),

@@ -52,7 +52,7 @@ def test_markdown_has_a_row_for_each_run_and_no_time_for_a_wrong_one(tmp_path):
     page = MARKDOWN.render(exported(tmp_path / "a.md").read_text(encoding="utf-8"))
     rows = [re.findall("<td.*?>(.*)</td>", row) for row in page.split("<tr>")[2:]]
     assert [row[7:9] for row in rows[:3]] == [["ok", "0.3333"], ["ok", "12.00"], ["wrong", ""]]
-    assert "p99 ms</th>" in page and [row[10] for row in rows[1:3]] == ["12.14", ""]
+    assert "p99 ms</th>" in page and [row[10] for row in rows[1:3]] == ["unknown", ""]
     assert len(rows) == 7 and "<b>" not in page
 
 

@@ -9,7 +9,7 @@ from orchestrator.report.page import data
 from orchestrator.report.page.data import Source, page_data
 from orchestrator.values import Kernel, RunWarning, Worker
 from tests.profiling.samples import profile
-from tests.report.page.test_data import changed, cold, generating, lossy, runs_of
+from tests.report.page.test_data import changed, cold, generating, loaded, lossy, runs_of
 from tests.store.sample_values import FAILED, cell, outcome, wrong
 
 MODEL = "</script><!--<script><img src=x onerror=alert(1)> $data ${script} \u2028 é"
@@ -193,6 +193,23 @@ def test_speed_stands_against_fidelity_and_tokens_have_their_rates(opened):
         "first token in 200.0 ms, 640.0 prompt tokens/s 100.0 tokens/s",
         "first token in 80.00 ms, 1,600 prompt tokens/s 40.00 tokens/s",
     ]
+
+
+def test_latency_stands_against_rate_and_apart_from_compute_times(opened):
+    page = opened(
+        (cell(), outcome(4)),
+        *(loaded(cell(), *each) for each in [(150, 99), (150, 30), (50, 10), (5, None), (400, 900, 1.6)]),
+        loaded(changed(cell(), precision="int8"), 50, 7),
+    )
+    assert drawn(page, "load", "x") == [[[50, 150]], [[50]]] and drawn(page, "load", "y") == [
+        [[10, 30]],
+        [[7]],
+    ]
+    p99s = ["unknown", "10.00 (9.00-12.00)", "30.00 (27.00-36.00)", "overloaded", "7.000 (6.300-8.400)"]
+    assert texts(page, "#load td:nth-child(4)") == p99s
+    assert texts(page, "#overview a") == ["4.000 ms"] and barred(page, "comparison") == [[4]]
+    assert "at 150/s" in page.inner_text("#history")
+    assert texts(page, "tr.run td:nth-child(10)") == [""] * 6 + ["250.0"]
 
 
 def test_runs_are_sorted_searched_and_linked(opened):

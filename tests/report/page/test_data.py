@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from orchestrator.report.page import data, findings
 from orchestrator.report.page.data import Source, page_data
 from orchestrator.report.page.labels import MAX_TEXT, clip
-from orchestrator.values import NEW_TOKENS, Fidelity, Round, Run, RunWarning, TensorSpec
+from orchestrator.values import NEW_TOKENS, Fidelity, Load, Round, Run, RunWarning, TensorSpec, Traffic
 from tests.history.made import observed
 from tests.profiling.samples import profile
 from tests.store.sample_values import FAILED, PHASES, cell, outcome, wrong
@@ -39,6 +39,14 @@ def changed(place, **workload):
 def lossy(ms, snr_db):
     plain = outcome(ms)
     return replace(plain, measurement=replace(plain.measurement, fidelity=Fidelity(snr_db, 0.99, 0.75, 32)))
+
+
+def loaded(place, rate, p99, utilization=0.5):
+    """A run under load, whose p50 is 5 ms. With no `p99`, it had too few requests."""
+    tail = (p99, p99 * 0.9, p99 * 1.2) if p99 else (None,) * 3
+    plain, load = outcome(5), Load(rate, 1, 900, rate, utilization, 5, 4.9, 5.1, *tail)
+    result = replace(plain, measurement=replace(plain.measurement, load=load))
+    return changed(place, traffic=Traffic(1, rate, None)), result
 
 
 def generating(place, first_ms, next_ms):
@@ -133,6 +141,13 @@ def test_every_profile_is_shown_or_named(monkeypatch):
     made = page_data(source)
     assert all(run["profiled"] == run["id"] for run in made["runs"])
     assert len(made["profiles"]) < 10 and any("profiles are left out" in line for line in made["leftOut"])
+
+
+@pytest.mark.parametrize(("samples", "known"), [(35, False), (500, True)])
+def test_a_p99_needs_its_samples(samples, known):
+    plain = outcome()
+    (run,) = page((cell(), replace(plain, measurement=replace(plain.measurement, samples=samples))))["runs"]
+    assert run["ms"]["p99"] == (plain.measurement.latency_ms.p99 if known else None)
 
 
 def test_long_names_are_cut_and_stay_distinct():

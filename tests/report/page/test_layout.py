@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.report.page.data import Source, page_data
 from tests.report.page.test_browser import choose, texts
-from tests.report.page.test_data import changed, generating, lossy, runs_of
+from tests.report.page.test_data import changed, generating, loaded, lossy, runs_of
 from tests.store.sample_values import FAILED, cell, outcome
 
 MODELS = [f"vision_transformer_large_patch{n}_384_finetuned_on_warehouse_cameras" for n in range(30)]
@@ -44,7 +44,8 @@ def results():
     for (d, device), model in itertools.product(enumerate(DEVICES), MODELS[:4]):
         yield cell(model, device, "onnxruntime"), outcome(7 * 1.7**d, baseline=True)
         yield changed(cell(model, device), precision="int8"), lossy(2 * 1.7**d, 20 + d / 10)
-        yield from ((cell(model, device, batch=2**n), outcome(4 * 1.7 ** (d + n))) for n in range(1, 6))
+        yield from ((cell(model, device, batch=2**n), outcome(4 * 1.7 ** (d + n))) for n in range(1, 4))
+        yield from (loaded(cell(model, device), rate, rate * 1.7**d) for rate in (50, 500))
         yield generating(cell(model, device), 80 * 1.7**d, 9 * 1.7**d)
     yield from ((cell(model, DEVICES[0], batch=64), FAILED) for model in MODELS[:8])
 

@@ -33,7 +33,7 @@ function spreadRows(runs) {
     const [p1, q1, , q3, p99] = run.spread.box.map(at);
     const { dots } = run.spread;
     const dot = (ms, i) => piece("dot", at(ms), null, { background: colour(run.place), top: percent(((i * 0.618) % 1) * 0.8) });
-    const figures = [span("soft", `median ${number(run.ms.median)}, worst ${number(dots.at(-1))} `), runLink(run, el("b", {}, `p99 ${number(run.ms.p99)} ms`))];
+    const figures = [span("soft", `median ${number(run.ms.median)}, p99 ${tail(run)} `), runLink(run, el("b", {}, `worst ${number(dots.at(-1))} ms`))];
     return barRow(run, figures, dots.map(dot), piece("whisker", p1, p99), piece("box", q1, q3));
   });
   return [rows, el("div", { className: "axis soft" }, span("", percent(left)), span("", "from the median"), span("", `+${percent(right)}`))];

@@ -76,8 +76,8 @@ function hover(run) {
   const parts = [
     run.place.label,
     `run ${run.id}, ${run.workload.precision}, batch ${run.workload.batch}, ${day(run)}`,
-    `median ${number(run.ms.median)} ms (${interval(run.ms)})`,
-    `p99 ${number(run.ms.p99)} ms, ${number(run.rate.median)} items/s`,
+    run.load ? run.quality.load : `median ${number(run.ms.median)} ms (${interval(run.ms)})`,
+    run.rate && `p99 ${tail(run)}, ${number(run.rate.median)} items/s`,
     run.warnings.map(([code]) => code).join(", "),
   ];
   return parts.filter(Boolean).map(folded).join("<br>");
@@ -126,6 +126,16 @@ function batchChart(series, y, title, linearUpTo) {
   return lineChart(lines(series, batch, y), title, linearUpTo, xaxis);
 }
 
+// Lines of one device and runtime, which differ in batch or streams, differ in their dashes.
+function loadChart(series) {
+  const p99 = ({ load }) => ({ median: load.p99_ms, low: load.p99_ci_low_ms, high: load.p99_ci_high_ms });
+  const traces = lines(series, (run) => run.load.rate_per_s, p99);
+  for (const alike of groups([...series.keys()], (i) => series[i][0].place)) {
+    alike.forEach((i, n) => (traces[i].line.dash = SHAPES[n % SHAPES.length].dash));
+  }
+  return lineChart(traces, "p99 ms", 12, { rangemode: "tozero", title: titled("requests a second") });
+}
+
 function historyChart(series, changed) {
   const when = (run) => localTime(run.time, 23);
   const colours = changed.map((run) => theme(run.change.slower ? "bad" : "good"));
@@ -139,7 +149,7 @@ function historyChart(series, changed) {
     hoverinfo: "skip",
   };
   const traces = lines(series, when, (run) => run.ms);
-  return lineChart(changed.length ? [...traces, rings] : traces, "ms per batch", 3, { type: "date", nticks: 5 });
+  return lineChart(changed.length ? [...traces, rings] : traces, series[0][0].load ? "ms per request" : "ms per batch", 3, { type: "date", nticks: 5 });
 }
 
 // A point for each run that has a fidelity. The others, which are the float ones, stand as upright lines.

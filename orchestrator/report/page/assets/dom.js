@@ -35,6 +35,7 @@ function localTime(milliseconds, length = 16) {
   return new Date(shifted).toISOString().slice(0, length).replace("T", " ");
 }
 
+const tail = ({ ms }) => (ms.p99 == null ? "unknown" : `${number(ms.p99)} ms`);
 const day = (run) => localTime(run.time, 10);
 const percent = (share, digits = 1) => (share == null ? "" : `${(100 * share).toFixed(digits)}%`);
 

@@ -5,6 +5,8 @@ const SECTIONS = [
     "Each device's best median, at the smallest batch that most devices ran. Ratios are to the fastest, with 95% intervals."],
   ["fidelity", "Speed and fidelity", fidelity,
     "Up and left is better. Upright lines are the fp32 runs. SNR is against the float model, or under --against the old one."],
+  ["load", "Latency under load", underLoad,
+    "From a request's due time to its answer, with 95% intervals. A p99 that is unknown or overloaded is not drawn."],
   ["tokens", "Tokens a second", tokens, "New tokens after the first, over the whole batch: longer is better."],
   ["comparison", "Which is fastest", comparison,
     "The newest ok run on each device: shorter is better. Whiskers and brackets are 95% intervals; ratios are to the fastest."],

@@ -1,7 +1,7 @@
 // Which device is fastest: the table of models by devices, and a card for each workload.
 // Each section takes the chosen runs, newest first, and returns its elements.
 
-const NO_RESULT = "No ok run matches the filters.";
+const NO_RESULT = "No back-to-back run with a result matches the filters.";
 const MOST_ROWS = 16; // in one chart
 const pairOf = (a, b) => b.against?.[a.index];
 const ratioText = (a, b) => (a === b ? "" : pairOf(a, b)?.ratio ?? `${(b.ms.median / a.ms.median).toFixed(2)}× (no interval)`);
@@ -9,7 +9,7 @@ const workloadCard = ({ model, batch, detail }, ...children) => card(`${model}, 
 const overflow = (items, what) =>
   items.length > MOST_ROWS ? [`${items.length - MOST_ROWS} ${what} are not drawn; filter by device.`] : [];
 const newestBy = (runs, by) => groups(runs, by).map(([run]) => run);
-const ended = (runs) => runs.filter((run) => run.ms || (run.problem && run.status !== "cancelled"));
+const ended = (runs) => runs.filter((run) => run.ms || run.load || (run.problem && run.status !== "cancelled"));
 
 // The newest ranked run of each place, fastest first.
 const standing = (runs) =>
@@ -20,10 +20,11 @@ const failures = (runs) => newestBy(ended(runs), (run) => run.place).filter((run
 
 const byWorkload = (runs) => groups(runs, (run) => run.workload).sort(([a], [b]) => a.workload.order - b.workload.order);
 
-// Each workload's runs, apart for those whose model has since run with another graph in all their places.
-function byAge(runs) {
+// The runs of each back-to-back workload, or with `loaded` of each one under load.
+// They are apart for those whose model has since run with another graph in all their places.
+function byAge(runs, loaded = false) {
   const last = new Set(newestBy(ended(runs), (run) => `${run.lineage}\n${run.place.label}`));
-  const workloads = byWorkload(ended(runs));
+  const workloads = byWorkload(ended(runs).filter((run) => Boolean(run.workload.traffic) === loaded));
   const current = (each) => each.some((run) => last.has(run));
   return { current: workloads.filter(current), retired: workloads.filter((each) => !current(each)) };
 }

@@ -17,7 +17,7 @@ function bestTable(series, label) {
       label(runs),
       at(quickest, `${number(quickest.ms.median)} ms`),
       at(busiest, `${number(busiest.rate.median)} items/s`),
-      `${number(busiest.ms.p99)} ms`,
+      tail(busiest),
       ...yields.map(most),
     ]));
   }

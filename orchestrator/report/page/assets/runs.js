@@ -53,7 +53,7 @@ function runDetail(run) {
   const facts = [
     ["workload", run.workload.detail],
     ["job", `${run.job}, ${localTime(run.time)}`],
-    ["latency", run.ms && `median ${number(run.ms.median)} ms (${interval(run.ms)}), p99 ${number(run.ms.p99)} ms`],
+    ["latency", run.rate && `median ${number(run.ms.median)} ms (${interval(run.ms)}), p99 ${tail(run)}`],
     ["tags", run.tags.join(", ")],
     ["output check", run.check],
     run.problem ?? [],
@@ -83,7 +83,7 @@ function showRun() {
   if (!dialog.open) dialog.showModal();
 }
 
-const precisionOf = ({ workload }) => (workload.cold ? `${workload.precision}, cold cache` : workload.precision);
+const precisionOf = ({ workload }) => [workload.precision, workload.cold && "cold cache", workload.traffic].filter(Boolean).join(", ");
 const codesOf = (run) => run.warnings.map(([code]) => code).join(", ");
 const statusOf = (run) => (run.problem?.[0] ?? run.status) + (run.profiled == null ? "" : ", profiled");
 

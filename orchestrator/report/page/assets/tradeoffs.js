@@ -1,4 +1,5 @@
-// What speed costs in fidelity, and how quickly language models answer. A section with no data is left out.
+// What speed costs in fidelity, what a rate costs in latency, and how quickly language models answer.
+// A section with no data is left out.
 
 const snr = (run) => run.fidelity?.snr_db != null;
 
@@ -28,6 +29,31 @@ function fidelity(runs) {
   const twins = groups(byAge(runs).current, ([run]) => run.twins).filter((each) => each.flatMap(standing).some(snr));
   return cards(twins.map((each) => each.flat()), 4, fidelityCard);
 }
+
+function loadCard(workloads) {
+  const newest = workloads.flatMap((each) => newestBy(each.filter((run) => run.load), (run) => run.place));
+  const setup = ({ place, workload, load }) => `${place.label}, batch ${workload.batch}, ${plural(load.streams, "stream")}`;
+  const runs = newest.sort((a, b) => naturally(setup(a), setup(b)) || a.load.rate_per_s - b.load.rate_per_s);
+  // Where the queue only grows, the latency tells how long the run was and no more.
+  const steady = ({ load }) => load.utilization < 1;
+  const series = groups(runs.filter((run) => steady(run) && run.load.p99_ms != null), setup);
+  const { node, body, row } = table(["device and runtime", ">requests/s", ">p50 ms", ">p99 ms", ">utilization"]);
+  function build(run) {
+    const times = steady(run) ? [run.load.p50, run.load.p99] : ["", span("bad", "overloaded")];
+    return row([marked(run.place, setup(run)), runLink(run, number(run.load.rate_per_s)), ...times, percent(run.load.utilization, 0)]);
+  }
+  const failed = workloads.flatMap(failures).slice(0, MOST_ROWS).map((run) => failure(run, `${run.place.label}, batch ${run.workload.batch}, ${run.workload.traffic}`));
+  const { model, batch, precision, sizes } = workloads[0][0].workload;
+  return card(
+    model,
+    `${precision}, ${sizes} at batch ${batch}`,
+    series.length > 0 && loadChart(series.slice(0, MOST_ROWS)),
+    runs.length > 0 && [node, paged(body, runs, 8, build)],
+    notes([...overflow(series, "lines"), ...failed, ...warningNotes(runs)]),
+  );
+}
+
+const underLoad = (runs) => cards(groups(byAge(runs, true).current, ([run]) => run.served), 4, loadCard);
 
 function tokensCard(runs) {
   const all = standing(runs).filter((run) => run.tokens).sort((a, b) => b.tokens.tokens_per_s - a.tokens.tokens_per_s);

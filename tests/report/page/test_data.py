@@ -134,7 +134,7 @@ def test_each_limit_is_kept_and_named(monkeypatch):
 
 
 def test_every_profile_is_shown_or_named(monkeypatch):
-    runs = runs_of(*((cell(device=f"d{n}"), outcome()) for n in range(301)))
+    runs = runs_of(*((cell(f"m{n}", f"d{n}"), outcome()) for n in range(301)))
     source = Source(runs, profile=lambda run: replace(profile(), id=run.id))
     assert all("profile" in run for run in page_data(source)["runs"])
     monkeypatch.setattr(data, "MOST_KERNELS", 10)

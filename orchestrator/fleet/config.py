@@ -102,6 +102,7 @@ class WorkerConfig(Table):
 class DeviceConfig(Table):
     target: Any = None
     price: float | None = Field(None, gt=0)
+    price_per_hour: float | None = Field(None, gt=0, allow_inf_nan=False)
     workers: list[WorkerConfig] = Field([], max_length=256)
 
     @field_validator("target")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from orchestrator.history.facts import is_cold, place
 from orchestrator.history.pairing import measured, median_ms
-from orchestrator.values import Run, RunWarning
+from orchestrator.values import Run, RunWarning, Workload
 
 PERCENTILES = {50: "median", 90: "p90", 95: "p95", 99: "p99", 100: "max"}  # those that a run stores
 
@@ -39,7 +39,8 @@ def best_batches(runs: Iterable[Run], limit: Limit, prices: Mapping[str, float])
     """For each model, precision and size of item: each place's best batch, most throughput first."""
     groups: dict[object, dict[object, list[Run]]] = {}
     for run in (run for run in runs if not run.cell.workload.traffic):
-        groups.setdefault(_item(run), {}).setdefault(place(run), []).append(run)
+        item = item_of(run.cell.workload), run.cell.workload.precision, is_cold(run)
+        groups.setdefault(item, {}).setdefault(place(run), []).append(run)
     chosen = ([_choose(sweep, limit, prices) for sweep in group.values()] for group in groups.values())
     return [sorted(choices, key=lambda each: (not each.fits, -each.per_s)) for choices in chosen]
 
@@ -58,11 +59,10 @@ def thin_tails(choices: Iterable[BestBatch], limit: Limit) -> list[RunWarning]:
     ]
 
 
-def _item(run: Run) -> tuple[object, ...]:
-    """A key that is equal for workloads that differ in their batch alone."""
-    workload = run.cell.workload
+def item_of(workload: Workload) -> tuple[object, ...]:
+    """A key that is equal for workloads that differ only in their batch and precision."""
     shapes = tuple((spec.shape[1:], spec.dtype) for spec in workload.inputs)
-    return workload.model.name, workload.model.graph_hash, workload.precision, shapes, is_cold(run)
+    return workload.model.name, workload.model.graph_hash, shapes
 
 
 def _per_s(run: Run) -> float:

@@ -56,7 +56,7 @@ def shares(
 ) -> dict[str, float]:
     """The telemetry `of_compute_limit` and `of_bandwidth_limit`, as far as they are known."""
     artifact, workload, found = ready.artifact, ready.cell.workload, {}
-    if not artifact or workload.tokens:
+    if not artifact or workload.tokens or workload.traffic:
         return {}
     gflops = of_card(hardware, workload.precision).gflops if "gpu" in hardware else cpu_gflops
     if gflops and flops_of(artifact):

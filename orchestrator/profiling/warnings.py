@@ -63,6 +63,8 @@ def unlike_run(found: Evidence) -> str | None:
     run = found.run
     if not (run and run.outcome.measurement and run.cell.device == found.profile.cell.device):
         return None
+    if run.outcome.measurement.load:  # its time includes the wait in a queue
+        return None
     then, now = run.outcome.measurement.latency_ms.median, whole_ms(found.profile)
     if abs(now - then) <= max(_MAX_CHANGE * then, _LEAST_GAP_MS):
         return None

@@ -137,7 +137,8 @@ class _Hub:
     def _status(self) -> files.HubStatus:
         workers = [status for link in self._links.values() for status in link.status()]
         devices = {
-            name: {"target": each.target, "price": each.price} for name, each in self._config.devices.items()
+            name: {"target": each.target, "price": each.price, "price_per_hour": each.price_per_hour}
+            for name, each in self._config.devices.items()
         }
         return files.HubStatus(
             str(self._file),

@@ -36,7 +36,7 @@ class HubStatus:
     applied: str  # the `stamp` of what the hub has acted on
     tracker_pid: int | None  # None when the hub joined a tracker that was there
     workers: list[MemberStatus]
-    devices: dict[str, dict[str, Any]]  # each one's target and price, for teammates
+    devices: dict[str, dict[str, Any]]  # each one's target and prices, for teammates
     error: str | None = None  # why the config's latest edit was not taken
     code: str = ""  # the `code_hash` when it started
     lan: bool = False  # as the config said when it started

@@ -11,12 +11,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from orch_worker.protocol import FaultError
 from orch_worker.scenarios import loadgen_has_wheel
 
 Issue = Callable[[Sequence[int]], None]  # takes the ids of requests
 
-_IN_TRACE = re.compile(r'"sample_seq":(\d+),.*"issue_start_ns":(-?\d+),"complete_ns":(-?\d+)')
+_IN_TRACE = re.compile(r'"ts":([\d.]+),.*"issue_start_ns":(-?\d+),"complete_ns":(-?\d+)')
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class Test:
 
 @dataclass(frozen=True)
 class Answers:
-    latencies_ms: list[float]  # of each request in order, from when it was due
+    dues_ms: list[float]  # of each request in order, since the test began
+    latencies_ms: list[float]  # from then
     lags_ms: list[float]  # the part of each that passed before it was sent
     valid: bool  # the p99 is within the test's limit, at 99% confidence
 
@@ -65,7 +68,7 @@ class LoadGen:
             lib.StartTestWithLogSettings(system, samples, settings, logging, "")
             with Path(folder, "mlperf_log_trace.json").open() as trace:
                 times = sorted(
-                    tuple(map(int, found.groups())) for found in map(_IN_TRACE.search, trace) if found
+                    tuple(map(float, found.groups())) for found in map(_IN_TRACE.search, trace) if found
                 )
             detail = Path(folder, "mlperf_log_detail.txt").read_text()
         lib.DestroyQSL(samples)
@@ -73,7 +76,8 @@ class LoadGen:
         if not times or f'"result_query_count", "value": {len(times)},' not in detail:
             raise FaultError("runtime", "LoadGen's log lacks some requests; free some disk on the worker")
         valid = '"result_validity", "value": "VALID"' in detail
-        return Answers([each[2] / 1e6 for each in times], [each[1] / 1e6 for each in times], valid)
+        dues, lags, latencies = np.array(times).T / [[1e3], [1e6], [1e6]]
+        return Answers(dues.tolist(), latencies.tolist(), lags.tolist(), valid)
 
 
 class OwnClock:
@@ -103,7 +107,8 @@ class OwnClock:
             time.sleep(0.01)
         times = [1000 * (self._answered[number] - due) for number, due in enumerate(dues)]
         late = sum(each > (test.max_latency_ms or math.inf) for each in times)
-        return Answers(times, lags, not cut_short and is_surely_rare(late, len(times)))
+        valid = not cut_short and is_surely_rare(late, len(times))
+        return Answers([1000 * (due - start) for due in dues], times, lags, valid)
 
 
 def is_surely_rare(late: int, count: int) -> bool:

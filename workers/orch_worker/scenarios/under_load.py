@@ -7,6 +7,7 @@ batch, and copies in, runs and copies out. Shapes are static, so part of a batch
 import contextlib
 import dataclasses
 import functools
+import operator
 import os
 import queue
 import statistics
@@ -91,10 +92,8 @@ def measure(
     waiting, start = queue.SimpleQueue[int](), time.perf_counter()
     sys.setswitchinterval(1e-4)  # or a stream that runs Python would keep the sender waiting for 5 ms
     serving = [each.thread.submit(each.serve, waiting, request.batch, driver.complete) for each in streams]
-    sent_s: list[float] = []
 
     def issue(ids: Sequence[int]) -> None:
-        sent_s.append(time.perf_counter())
         for each in ids:
             waiting.put(each)
 
@@ -110,22 +109,18 @@ def measure(
     for each in serving:
         each.result()
     services = [seconds for each in streams for seconds in each.services_s]
-    ends_s = (
-        sent + (ms - lag) / 1000
-        for sent, ms, lag in zip(sent_s, answers.latencies_ms, answers.lags_ms, strict=True)
-    )
-    span_s = max(ends_s) - sent_s[0] + answers.lags_ms[0] / 1000
+    span_s = max(map(operator.add, answers.dues_ms, answers.latencies_ms)) / 1000
     telemetry: dict[str, Any] = {
         **streams[0].model.facts,
         "load_driver": driver.name,
         "rate_per_s": test.rate_per_s,
-        "load_seconds": span_s + 1 / test.rate_per_s,  # with the wait for the first request
+        "load_seconds": span_s,
         "service_ms": 1000 * statistics.fmean(services),
         "send_lag_ms": statistics.median(answers.lags_ms),
         "load_valid": answers.valid,
         "inference_seconds": time.perf_counter() - start,
+        "steady_calls_per_s": len(answers.dues_ms) / span_s / request.batch,
     }
-    telemetry["steady_calls_per_s"] = len(sent_s) / telemetry["load_seconds"] / request.batch
     # Any stream whose outputs are not those that were checked has its own checked now.
     digests = {sampling.digest(each.outputs): each.outputs for each in streams}
     unchecked = [each for each in digests if each != request.checked_outputs] or list(digests)

@@ -1,0 +1,122 @@
+"""`orch recommend`: reads the history, and measures what it lacks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from orchestrator.errors import NoAnswerError, suggestion
+from orchestrator.history import refs
+from orchestrator.history.batches import item_of
+from orchestrator.history.facts import is_cold, is_emulated
+from orchestrator.history.pairing import own_warnings
+from orchestrator.history.prices import prices
+from orchestrator.history.serving import HOURLY, PURCHASE, Advice, Demand, advise
+from orchestrator.home import Place
+from orchestrator.request import ALL, Request
+from orchestrator.values import Cell, Run, RunWarning, Workload, fleet_name, is_missing
+
+Submit = Callable[[Request], object]
+
+
+def recommend(
+    request: Request, demand: Demand, config: Place, db: Place, submit: Submit | None
+) -> tuple[Advice, list[RunWarning]]:
+    """Advice on the request's model, within its lists. With `submit`, what is missing is measured first."""
+    cells = _measure_back_to_back(request, db, config, submit) if submit else []
+    runs, warnings = _history(request, cells, db)
+    if not runs:
+        raise NoAnswerError(f"no runs of {request.models[0]} fit these flags; make some by adding --measure")
+    devices, known = {fleet_name(run.cell) for run in runs}, {}
+    for basis in (HOURLY, PURCHASE):
+        known[basis], unknown = prices(devices, config, basis)
+        warnings += unknown
+    advice, tried = advise(runs, demand, known, request.streams), set[object]()
+    while submit and (search := _next_search(advice, cells, tried)):
+        cell, streams = search
+        tried.add((_key(cell), streams))
+        submit(replace(_of_cells(request, [cell]), streams=(streams,), max_latency=demand.max_latency_ms))
+        advice = advise(_history(request, cells, db)[0], demand, known, request.streams)
+    if len({each.basis for each in advice.options}) > 1:
+        message = f"some costs cannot be ranked; give every device a {advice.options[0].basis}"
+        warnings.append(RunWarning("no_prices", message))
+    warnings += [warning for each in advice.options for warning in own_warnings(each.run)]
+    return advice, list(dict.fromkeys(warnings))
+
+
+def _key(cell: Cell) -> tuple[object, ...]:
+    return cell.device, cell.runtime, cell.schedule, cell.workload.precision, cell.workload.batch
+
+
+def _next_search(advice: Advice, cells: Sequence[Cell], tried: set[object]) -> tuple[Cell, int] | None:
+    asked = set(map(_key, cells))
+    searches = ((each.run.cell, each.streams) for each in advice.ruled_out if each.open)
+    return next(
+        (each for each in searches if _key(each[0]) in asked and (_key(each[0]), each[1]) not in tried), None
+    )
+
+
+def _measure_back_to_back(request: Request, db: Place, config: Place, submit: Submit) -> list[Cell]:
+    """Give each of the request's cells a time and a fidelity, by which hopeless ones are known."""
+    from orchestrator.jobs.job import list_cells
+
+    cells = list_cells(replace(request, streams=()).checked(), config, db)
+
+    def settles(run: Run) -> bool:
+        measured, workload = run.outcome.measurement, run.cell.workload
+        scored = not request.dataset or not measured or measured.accuracy
+        ended = not is_missing(run.outcome.status, run.outcome.error_code)
+        return bool(ended and scored and not workload.traffic and workload.model == cells[0].workload.model)
+
+    settled = {_key(run.cell) for run in _history(request, cells, db)[0] if settles(run)} if cells else set()
+    jobs: dict[object, list[Cell]] = {}
+    for cell in (cell for cell in cells if _key(cell) not in settled):
+        jobs.setdefault((cell.device, cell.workload), []).append(cell)
+    for alike in jobs.values():
+        submit(_of_cells(request, alike))
+    return cells
+
+
+def _of_cells(request: Request, cells: Sequence[Cell]) -> Request:
+    """The request for one workload on one device."""
+    workload = cells[0].workload
+    return replace(
+        request,
+        devices=(fleet_name(cells[0]),),
+        runtimes=tuple(cell.runtime for cell in cells),
+        precisions=(workload.precision,) if request.precisions else (),
+        calibration=request.calibration if workload.precision == "int8" else None,
+        batches=(workload.batch,) if request.batches else (),
+        streams=(),
+    )
+
+
+def _history(request: Request, cells: Sequence[Cell], db: Place) -> tuple[list[Run], list[RunWarning]]:
+    """The latest runs, newest first, with the graph and shapes of `cells` or else of the newest run."""
+    from orchestrator.store import Store
+
+    with Store.open(db, create=bool(cells)) as store:
+        name = (
+            cells[0].workload.model.name
+            if cells
+            else refs.model_name(store, request.name or request.models[0])
+        )
+        if not cells and name not in (known := store.names("model")):
+            raise NoAnswerError(f'no runs of a model "{name}"{suggestion(name, known)}; add --measure')
+        runs = [run for status in ("ok", "wrong", "failed") for run in store.latest_per_cell(name, status)]
+    runs = [run for run in runs if _is_asked(request, run.cell) and not (is_cold(run) or is_emulated(run))]
+    runs.sort(key=lambda run: (run.created_at, run.id), reverse=True)
+    newest: list[Workload] = [cell.workload for cell in (*cells, *(run.cell for run in runs))]
+    alike = [run for run in runs if item_of(run.cell.workload) == item_of(newest[0])]
+    message = f"only runs of one graph and shape count, so {len(runs) - len(alike)} others were left out"
+    return alike, [RunWarning("different_workloads", message)] if len(alike) < len(runs) else []
+
+
+def _is_asked(request: Request, cell: Cell) -> bool:
+    lists: list[tuple[Sequence[object], object]] = [
+        (request.devices, fleet_name(cell)),
+        (request.runtimes, cell.runtime),
+        (request.precisions, cell.workload.precision),
+        (request.batches, cell.workload.batch),
+    ]
+    return not cell.workload.tokens and all(
+        not given or {ALL, str(its).lower()} & {str(each).lower() for each in given} for given, its in lists
+    )

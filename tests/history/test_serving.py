@@ -1,0 +1,117 @@
+"""Which option `orch recommend` chooses, and why the others lose."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator import recommending
+from orchestrator.history.serving import HOURLY, PURCHASE, Demand, advise
+from orchestrator.request import Request
+from orchestrator.store import Store
+from orchestrator.values import Accuracy, Fidelity, Load, Traffic
+from tests.store import sample_values
+from tests.support import dense_model, error_line, orch, orch_json
+
+DEMAND = Demand(500, 30)
+
+
+def served(rate, p99=20.0, *, streams=1, search=None, precision="fp32", quality=(), **where):
+    """A cell and its outcome, at a rate that was given or that a search within `search` ms found."""
+    cell, outcome = sample_values.cell(**where), sample_values.outcome(5)
+    traffic = Traffic(streams, None if search else float(rate), search)
+    load = Load(rate, streams, 5000, rate, 0.5, 5, 4, 6, p99, 0.9 * p99, 1.1 * p99)
+    measured = replace(outcome.measurement, load=load, **dict(quality))
+    workload = replace(cell.workload, traffic=traffic, precision=precision)
+    return replace(cell, workload=workload), replace(outcome, measurement=measured)
+
+
+def stored(*results):
+    with Store.open(None) as store:
+        return sample_values.submit(store, *results)[::-1]
+
+
+def reasons(advice):
+    return {each.run.cell.device: each.reason for each in (*advice.options, *advice.ruled_out)}
+
+
+def test_hourly_prices_rank_and_are_never_held_against_purchases():
+    runs = stored(
+        *(served(rate, device=name) for name, rate in {"a": 300, "b": 100, "c": 900, "d": 900}.items())
+    )
+    advice = advise(runs, DEMAND, {HOURLY: {"a": 2, "b": 0.36}, PURCHASE: {"c": 0.01, "a": 0.01}})
+    assert [(each.run.cell.device, each.devices) for each in advice.options][:2] == [("b", 5), ("a", 2)]
+    assert [each.cost_per_million(DEMAND) for each in advice.options[::2]] == [pytest.approx(1), None]
+    unranked = "has no price_per_hour, so its cost is not ranked"
+    assert reasons(advice) == {"b": None, "a": "costs 2.22x as much", "c": unranked, "d": unranked}
+
+
+def test_each_loser_is_told_why():
+    good, lossy = {"accuracy": Accuracy(0.8, 50)}, {"fidelity": Fidelity(12, 0.9, None, 1)}
+    slow = replace(sample_values.outcome(45).measurement, **good)
+    runs = stored(
+        served(600, device="best", quality=good),
+        served(600, 29, device="unsure", quality=good),
+        served(600, device="lossy", precision="int8", quality=lossy),
+        served(600, device="unscored"),
+        served(600, device="inaccurate", quality={"accuracy": Accuracy(0.5, 50)}),
+        (sample_values.cell(device="slow"), sample_values.outcome(45, measurement=slow)),
+        served(600, device="wrong", quality=good),
+        (sample_values.cell(device="wrong"), replace(sample_values.wrong(), error="they differ; diagnose")),
+    )
+    assert reasons(advise(runs, Demand(500, 30, 20, 0.75), {})) == {
+        "best": None,
+        "unsure": "not tried under load, as it could not cost less",
+        "lossy": "its SNR of 12.0 dB is under 20",
+        "unscored": "has no accuracy; add --measure and --dataset",
+        "inaccurate": "its accuracy of 50.0% is under 75.0%",
+        "slow": "a batch alone takes 45 ms",
+        "wrong": "gave wrong outputs: they differ",
+    }
+
+
+def test_rate_that_held_is_promised_only_until_a_later_run_breaks_it():
+    runs = stored(served(100), served(400), served(300, p99=50))
+
+    @given(st.floats(0.1, 1e6), st.permutations(runs))
+    def check(rate, newest_first):
+        order = [run.outcome.measurement.load.rate_per_s for run in newest_first]
+        held = 400 if order.index(400) < order.index(300) else 100
+        (option,) = advise(newest_first, Demand(rate, 30), {}).options
+        assert option.devices - 1 < rate / held <= option.devices
+
+    check()
+
+
+def test_measuring_searches_the_most_promising_first_and_prunes_the_hopeless(monkeypatch):
+    times = {"quick": 2, "middling": 4, "slow": 10, "too-slow": 40}
+    cells = [sample_values.cell(device=name) for name in times]
+    monkeypatch.setattr("orchestrator.jobs.job.list_cells", lambda *_: cells)
+    searched = []
+
+    def submit(job):
+        (name,) = job.devices
+        if not job.max_latency:
+            return stored((sample_values.cell(device=name), sample_values.outcome(times[name])))
+        searched.append(name)
+        return stored(served({"quick": 130, "middling": 180}[name], search=30.0, device=name))
+
+    for _ in range(2):
+        advice, _ = recommending.recommend(Request(("resnet50",)), Demand(450, 30), None, None, submit)
+        assert searched == ["quick", "middling"]
+    assert reasons(advice)["quick"] == "needs 4 devices, not 3"
+
+
+def test_command_measures_searches_and_answers():
+    Path("orch.toml").write_text("[devices.cpu]\nprice_per_hour = 0.36\nworkers = [{ threads = 1 }]")
+    asked = "recommend", dense_model("small.onnx", width=8), "--rate", "1", "--devices", "cpu"
+    assert "--max-latency 30ms" in error_line(*asked)
+    asked += "--runtimes", "onnxruntime", "--max-latency", "20s"
+    assert "add --measure" in error_line(*asked, status=4)
+    (option,) = orch_json(*asked, "--measure", "--max-time", "0.1")["options"]
+    assert (option["run"], option["device"], option["devices_needed"]) == (2, "cpu", 1)
+    assert option["cost_per_million"] == pytest.approx(100) and option["load"]["p99_ci_high_ms"] <= 20_000
+    orch(*asked, "--min-accuracy", "50%", "--markdown", "advice.md", status=4)
+    assert "(run 2): has no accuracy" in Path("advice.md").read_text()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from orchestrator.errors import NoAnswerError, suggestion
 from orchestrator.history import refs
 from orchestrator.history.batches import item_of
-from orchestrator.history.facts import is_cold, is_emulated
+from orchestrator.history.facts import DISTURBANCES, is_cold, is_emulated
 from orchestrator.history.pairing import own_warnings
 from orchestrator.history.prices import prices
 from orchestrator.history.serving import HOURLY, PURCHASE, Advice, Demand, advise
@@ -39,6 +39,8 @@ def recommend(
         message = f"some costs cannot be ranked; give every device a {advice.options[0].basis}"
         warnings.append(RunWarning("no_prices", message))
     warnings += [warning for each in advice.options for warning in own_warnings(each.run)]
+    rejected = (warning for each in advice.ruled_out for warning in own_warnings(each.run))
+    warnings += [each for each in rejected if each.code in ("uncalibrated", *DISTURBANCES)]
     return advice, list(dict.fromkeys(warnings))
 
 

@@ -166,7 +166,9 @@ def _untried(option: Option, runs: Sequence[Run], loaded: Sequence[Run], demand:
             if (ms := measured.latency_ms.ci_low) > demand.max_latency_ms:
                 why = f"a batch alone takes {measured.latency_ms.median:.3g} ms"
                 return replace(option, run=run, open=False, devices=None, reason=why)
-            most = 1000 * option.streams * run.cell.workload.batch / max(ms, 1e-6)
+            worker = run.outcome.worker
+            cores = worker.threads if worker and "gpu" not in worker.hardware else None
+            most = 1000 * min(option.streams, cores or math.inf) * run.cell.workload.batch / max(ms, 1e-6)
             return replace(
                 option, run=loaded[0] if loaded else run, devices=math.ceil(demand.rate_per_s / most)
             )

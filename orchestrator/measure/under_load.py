@@ -14,6 +14,8 @@ from orchestrator.values import Load, Measurement, Round, Traffic
 
 _TRIALS = 5
 _LEAST_SHARE = 0.1  # of what the streams could serve; at lower rates a verdict takes too long
+# A short trial may be lucky, and a device that slows by a few percent tips over a queue near its limit.
+_MARGIN = 0.9
 _STEP_DOWN = 0.85
 
 
@@ -33,12 +35,12 @@ class Search:
     @property
     def rate(self) -> float | None:
         """The rate to try next. None if there is none left."""
-        rate = float(f"{self.passed if self.confirming else (self.passed + self.failed) / 2:.3g}")
+        rate = float(f"{_MARGIN * self.passed if self.confirming else (self.passed + self.failed) / 2:.3g}")
         return rate if rate >= _LEAST_SHARE * self.capacity else None
 
     def after(self, rate: float, held: bool) -> "Search":
         if self.confirming:
-            return self if held else dataclasses.replace(self, passed=rate * _STEP_DOWN, failed=rate)
+            return self if held else dataclasses.replace(self, passed=self.passed * _STEP_DOWN)
         passed, failed = (rate, self.failed) if held else (self.passed, rate)
         return Search(self.capacity, passed, failed, self.trials + 1)
 

@@ -15,6 +15,6 @@ def test_search_ends_on_a_confirmed_rate_near_the_highest(capacity, share, stric
             break
         search = search.after(rate, rate <= (highest if search.confirming else capacity * share))
     if rate is None:
-        assert highest < 0.14 * capacity
+        assert highest < 0.15 * capacity
     else:
-        assert min(0.84 * highest, highest - capacity / 30) <= rate <= highest
+        assert min(0.84 * highest, 0.89 * highest - capacity / 30) <= rate <= highest

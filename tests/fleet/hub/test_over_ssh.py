@@ -64,7 +64,8 @@ def test_one_command_takes_a_bare_host_behind_a_jump_host_into_a_shared_fleet(
         assert "with the right outputs" in orch(*add).stdout
         assert (config.read_text(), control.status().workers[0].pid) == (written, pid)
 
-        runs = submit(model, "--devices", "p4", "--runtimes", "tvm,onnxruntime")
+        runs = submit(model, "--devices", "p4", "--runtimes", "tvm,onnxruntime", "--rate", "200")
+        assert {run["telemetry"]["load_driver"] for run in runs} == {"loadgen"}
         assert [run["check"]["status"] for run in runs] == ["passed", "passed"]
         steps = [check["step"] for check in orch_json("doctor")["checks"]]
         assert steps == ["config", "tracker", "ssh", "tunnel", "runtime", "listed", "kernel"]

@@ -25,7 +25,7 @@ _STRUCTURAL = {
         "pads",
     ),
     *("position", "ratio", "repeats", "roi", "scales", "score_threshold", "shape", "size", "sizes", "split"),
-    *("starts", "steps", "training_mode"),
+    *("starts", "steps", "training_mode", "count"),
 }
 _ALL_STRUCTURAL = ("ConstantOfShape", "MelWeightMatrix", "Range")
 _NONE_STRUCTURAL = ("Attention",)  # its K is the keys

@@ -160,6 +160,7 @@ def test_a_sample_of_onnxs_node_tests():
         *("bitcast_float32_to_int32", "dft_irfft", "quantizelinear_blocked_asymmetric", "melweightmatrix"),
         *("det_nd", "scatternd_mean", "dequantizelinear_blocked", "ai_onnx_ml_binarizer"),
         *("stft_with_window", "tensorscatter_circular", "bitshift_left_int32_negative_shift"),
+        "unpack_3bit",
     )
     outcomes = {
         case.name: onnx_nodes.outcome(case) for case in onnx_nodes.cases(f"^test_({'|'.join(wanted)})$")

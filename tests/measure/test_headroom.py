@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from orchestrator.measure import headroom
@@ -68,3 +69,11 @@ def test_a_cpus_peak_is_measured_for_a_large_run_of_ours(tmp_path):
     ours, peer = submit(c.save(tmp_path / "model.onnx"), "--runtimes", "tvm,onnxruntime")
     assert ours["telemetry"]["of_compute_limit"] > 0 and "of_compute_limit" not in peer["telemetry"]
     assert "% of the compute limit" in orch("compare", ours["model"]).stdout
+
+
+@pytest.mark.parametrize(("causal", "scores"), [(0, 32 * 32), (1, 32 * 33 // 2)])
+def test_attention_is_credited_only_with_the_keys_that_it_sees(causal, scores, tmp_path):
+    c, mask = Cases(), np.triu(np.full((32, 32), -1e30 * causal, "float32"), 1)
+    masked = c.op("Add", c.op("MatMul", c.input(2, 32, 16), c.input(2, 16, 32)), mask)
+    c.expect(c.op("MatMul", c.op("Softmax", masked), c.input(2, 32, 16)))
+    assert [each.flops for each in c.check(tmp_path)] == [2 * scores * (4 * 16 + 5)]

@@ -270,7 +270,9 @@ class Spec:
             case MatMul() | PackedMatMul():
                 return work + 2 * outputs * first[-1]
             case Attention():
-                scores = math.prod(first[:-1]) * self.inputs[1].shape[-2]
+                keys = self.inputs[1].shape[-2]
+                seen = np.clip(np.arange(first[-2]) + 1 + (core.ahead if core.causal else keys), 0, keys)
+                scores = math.prod(first[:-2]) * int(seen.sum())
                 return work + scores * (2 * first[-1] + 2 * self.out.shape[-1] + 5)
             case Attend():
                 return work + 4 * outputs * self.inputs[4].shape[2]

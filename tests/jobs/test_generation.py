@@ -50,11 +50,13 @@ def test_generation_is_measured_checked_compared_and_exported():
     assert "give --against the old model" in error_line("submit", "chat.onnx", *flags, "--against", "job:1")
 
 
-def test_four_bit_weights_pass_though_the_reference_rounds_its_activations():
-    """At this form's opset, ONNX Runtime has no RandomUniformLike to measure that rounding with."""
-    model, rng = onnx.load(decoder("chat.onnx", "standard")), np.random.default_rng(0)
-    for node in (node for node in model.graph.node if node.op_type == "MatMul" and "qkv" in node.input[1]):
-        name, sizes = node.input.pop(), {"K": 64, "N": 128, "bits": 4, "block_size": 32, "accuracy_level": 4}
+@pytest.mark.parametrize("form", ["standard", "merged"])
+def test_four_bit_weights_pass_though_the_reference_rounds_its_activations(form):
+    """At one form's opset, ONNX Runtime has no RandomUniformLike. The other's products are in branches."""
+    model, rng = onnx.load(decoder("chat.onnx", form)), np.random.default_rng(0)
+    for node in [each for each in all_nodes(model.graph) if "qkv" in str(each.input[1:])]:
+        sizes = {"K": 64, "N": 128, "bits": 4, "block_size": 32, "accuracy_level": 4}
+        name = node.input.pop() + node.output[0]
         parts = {f"{name}.q": rng.integers(256, size=(128, 2, 16), dtype="uint8")}
         parts[f"{name}.scales"] = np.full(256, 0.03, "float32")
         model.graph.initializer.extend(onnx.numpy_helper.from_array(*each[::-1]) for each in parts.items())
@@ -80,6 +82,8 @@ def test_four_bit_weights_pass_though_the_reference_rounds_its_activations():
     ],
 )
 def test_a_generation_that_cannot_be_is_refused(flags, words):
+        (("--new-tokens", "4", "--schedule", "stock", "--dry-run"), "drop --schedule stock"),
+        (("--new-tokens", "4", "--batch", "100000000"), "use a smaller --batch"),
     assert words in error_line("submit", decoder("chat.onnx"), *flags)
 
 

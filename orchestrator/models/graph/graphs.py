@@ -181,10 +181,10 @@ def known_shapes(model: ModelProto) -> Shapes:
 
 
 def float_tensors(model: ModelProto) -> set[str]:
-    """The names of the main graph's tensors that are known to be float32."""
+    """The names of the tensors that are known to be float32."""
     with contextlib.suppress(*_ONNX_ERRORS):
         model = _infer(model, strict=False)
-    values = (*model.graph.input, *model.graph.value_info, *model.graph.output)
+    values = (each for g in all_graphs(model.graph) for each in (*g.input, *g.value_info, *g.output))
     return {each.name for each in values if each.type.tensor_type.elem_type == TensorProto.FLOAT}
 
 

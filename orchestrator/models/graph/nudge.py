@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
 from orchestrator.models.graph import graphs
 
@@ -24,16 +24,23 @@ _IN_BYTES = 4  # the accuracy level at which a file lets a runtime round activat
 
 
 def nudge(model: ModelProto, inputs: int) -> None:
-    """Change a skeleton that has this many real inputs. Constants, shapes and subgraphs get no noise."""
-    floats = graphs.float_tensors(model)
-    varying = set(graphs.computing(model.graph, (each.name for each in model.graph.input[:inputs])))
-    noise = _Noise(graphs.opset(model))
-    for place, node in enumerate(model.graph.node):
+    """Change a skeleton that has this many real inputs. Constants, shapes and loops get no noise."""
+    given = {each.name for each in model.graph.input[:inputs]}
+    _nudge(model.graph, given, graphs.float_tensors(model), _Noise(graphs.opset(model)))
+
+
+def _nudge(graph: GraphProto, given: set[str], floats: set[str], noise: "_Noise") -> None:
+    varying, start = set(graphs.computing(graph, given)), len(noise.nodes)
+    given = given.union(*(graph.node[place].output for place in varying))
+    for place, node in enumerate(graph.node):
         if place not in varying:
             noise.nodes.append(node)
             continue
         first, kind = node.input[0], node.op_type
-        if kind in _PRODUCTS and first in floats:
+        if kind == "If":  # a merged decoder is all in its branches
+            for branch in graphs.subgraphs(node):
+                _nudge(branch, given, floats, noise)
+        elif kind in _PRODUCTS and first in floats:
             node.input[0] = noise.op("Mul", first, noise.uniform(first, _RELATIVE, around=1))
         elif kind == "QuantizeLinear":
             node.input[0] = noise.in_steps(first, noise.op("ReduceMin", node.input[1], keepdims=0))
@@ -48,7 +55,8 @@ def nudge(model: ModelProto, inputs: int) -> None:
             noise.after(node, noise.absolute)
         elif kind in _INTEGER_PRODUCTS:
             noise.after(node, noise.rounded_again, node.input[7])
-    graphs.set_nodes(model.graph, noise.nodes)
+    graphs.set_nodes(graph, noise.nodes[start:])
+    del noise.nodes[start:]
 
 
 class _Noise:

@@ -49,6 +49,8 @@ def test_generation_is_measured_checked_compared_and_exported():
         assert "generated tokens" in error_line(*command, "3")
     assert "give --against the old model" in error_line("submit", "chat.onnx", *flags, "--against", "job:1")
 
+    flags = "--prompt-tokens", "4", *flags[2:6], "--max-time", "0.1"
+    assert "next token" in orch("submit", "chat.onnx", *flags, "--against", "chat.onnx").stdout
 
 @pytest.mark.parametrize("form", ["standard", "merged"])
 def test_four_bit_weights_pass_though_the_reference_rounds_its_activations(form):

@@ -53,6 +53,7 @@ def job_summary(runs: Sequence[Run], db: Db = None) -> RenderableType:
             "ratio": text.ratio(pair.comparison),
             "verdict": pair.comparison.verdict,
             **_trade(pair),
+            "parts": labels.parts_text(pair),
         }
         for pair in pairs
     ]

@@ -22,6 +22,8 @@ def generations(
     """A language model at each batch, length of prompt and precision."""
     if isinstance(source, Library):
         raise InputError(f"{quoted(model.name)} is built for one pass; to generate tokens, give its model")
+    if "stock" in request.schedules:
+        raise InputError("generating tokens needs orch's own rules; drop --schedule stock")
     precisions = request.precisions_of("int8" if source.quantized else "fp32")
     if "int8" in precisions and not source.quantized:
         raise InputError(

@@ -22,6 +22,7 @@ from orchestrator.models.source import Native, Stamp
 _RUNS, _RUNS_FOR_FEW, _FEW_VALUES = 3, 8, 256  # a small output needs more runs to show its spread
 _NOT_THE_INPUTS = r"NOT_IMPLEMENTED|bad_alloc|Failed to allocate"
 _OTHER_INPUTS = "give others with --shape or --inputs, or time them anyway with --no-check"
+_FEWER_TOKENS = "if they pass the model's context, ask for fewer --prompt-tokens or --new-tokens"
 
 
 def compute(link: Link, graph: Path, feed: Path, out: Path, many: bool = False) -> None:
@@ -33,13 +34,14 @@ def compute(link: Link, graph: Path, feed: Path, out: Path, many: bool = False) 
     try:
         batches = zip(*inputs, strict=True) if many else [inputs]
         outputs = [output for batch in batches for output in run(batch)]
-    except (errors.InvalidArgument, errors.Fail, errors.RuntimeException) as error:
+    except (errors.InvalidArgument, errors.Fail, errors.RuntimeException, RuntimeError) as error:
         if re.search(_NOT_THE_INPUTS, str(error)):
             raise
         reason = re.sub(
             r"\S+\.(cc|h|cpp):\d+ .*\) (?=\S+ .* was false)|^.*? returned while running ", "", one_line(error)
         )
-        raise FaultError("inputs", f"ONNX Runtime refuses these inputs: {reason}; {_OTHER_INPUTS}") from None
+        fix = _FEWER_TOKENS if type(error) is RuntimeError else _OTHER_INPUTS  # as a bound decoder raises
+        raise FaultError("inputs", f"ONNX Runtime refuses these inputs: {reason}; {fix}") from None
     out.write_bytes(sampling.pack(outputs))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
+from orchestrator.models.graph.graphs import all_nodes, set_nodes
 from tests.decoders import PLACES, decoder
 from tests.support import dense_model, error_line, orch, orch_json, submit
 
@@ -48,9 +49,9 @@ def test_generation_is_measured_checked_compared_and_exported():
     for command in (("profile", "--run"), ("diagnose",)):
         assert "generated tokens" in error_line(*command, "3")
     assert "give --against the old model" in error_line("submit", "chat.onnx", *flags, "--against", "job:1")
-
     flags = "--prompt-tokens", "4", *flags[2:6], "--max-time", "0.1"
     assert "next token" in orch("submit", "chat.onnx", *flags, "--against", "chat.onnx").stdout
+
 
 @pytest.mark.parametrize("form", ["standard", "merged"])
 def test_four_bit_weights_pass_though_the_reference_rounds_its_activations(form):
@@ -81,21 +82,49 @@ def test_four_bit_weights_pass_though_the_reference_rounds_its_activations(form)
         (("--new-tokens", "4", "--shape", "input_ids=1x4"), "--shape has no use"),
         (("--new-tokens", "4", "--runtimes", "openvino"), "drop it from --runtimes"),
         (("--new-tokens", "4", "--precision", "int8"), "drop --precision int8"),
+        (("--new-tokens", "4", "--schedule", "stock", "--dry-run"), "drop --schedule stock"),
+        (("--new-tokens", "4", "--batch", "100000000"), "use a smaller --batch"),
     ],
 )
 def test_a_generation_that_cannot_be_is_refused(flags, words):
-        (("--new-tokens", "4", "--schedule", "stock", "--dry-run"), "drop --schedule stock"),
-        (("--new-tokens", "4", "--batch", "100000000"), "use a smaller --batch"),
     assert words in error_line("submit", decoder("chat.onnx"), *flags)
 
 
 def test_a_model_that_cannot_generate_is_refused_with_the_reason():
-    assert "keeps no cache" in error_line("submit", dense_model("dense.onnx"), "--new-tokens", "4")
+    assert "drop --prompt-tokens" in error_line("submit", dense_model("dense.onnx"), "--new-tokens", "4")
     model = onnx.load(decoder("sliding.onnx"))
     node = next(node for node in model.graph.node if node.op_type == "GroupQueryAttention")
     node.attribute.append(onnx.helper.make_attribute("local_window_size", 8))
     onnx.save(model, "sliding.onnx")
     assert "window of 8 tokens" in error_line("submit", "sliding.onnx", "--new-tokens", "4")
+
+
+def with_inserted(path, nodes, into):
+    """The plain decoder, where the first node that suits `into` takes its `second` input through `nodes`."""
+    model = onnx.load(decoder(path, "plain"))
+    at, node = next((at, node) for at, node in enumerate(model.graph.node) if into(node))
+    added = onnx.parser.parse_graph(f"g () => () {{ {nodes} }}").node
+    for each in added:
+        each.input[:] = [node.input[1] if name == "second" else name for name in each.input]
+    node.input[1] = added[-1].output[0]
+    set_nodes(model.graph, [*model.graph.node[:at], *added, *model.graph.node[at:]])
+    onnx.save(model, path)
+    return path
+
+
+def test_a_traced_sliding_window_is_refused_once_it_would_slide():
+    """A step's query is at the cache's end, so such a window would hide keys that the model sees."""
+    window = "w = Constant<value_int = 8>() edge = Sub(position_ids, w) near = Greater(position_ids, edge)"
+    path = with_inserted("chat.onnx", window + " all = And(second, near)", lambda n: n.op_type == "And")
+    assert "window of 8 tokens" in error_line("submit", path, "--prompt-tokens", "5", "--new-tokens", "4")
+    assert "chat on" in orch("submit", path, "--prompt-tokens", "4", "--new-tokens", "4", "--dry-run").stdout
+
+
+def test_a_generation_that_the_reference_refuses_gets_no_time():
+    offset = f"far = Constant<value_int = {PLACES - 6}>() moved = Add(second, far)"  # OPT has one of 2
+    path = with_inserted("chat.onnx", offset, lambda node: node.input[0] == "places")
+    done = orch("submit", path, "--prompt-tokens", "5", "--new-tokens", "4", status=1)
+    assert "ask for fewer --prompt-tokens" in done.stderr
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs the extra `language`")

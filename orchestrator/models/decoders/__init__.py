@@ -17,15 +17,22 @@ from orchestrator.models.workload import OPSET, write_arrays
 from orchestrator.text import quoted
 from orchestrator.values import NEW_TOKENS, Blob, Model, TensorSpec, Workload, WorkloadFiles
 
+_MOST_GB = 2
+
 
 def prepare(
     model: Model, source: Source, cache: Cache, batch: int, prompt: int, new: int
 ) -> tuple[Workload, WorkloadFiles]:
     """A workload of seeded tokens. Its graph holds the two phases."""
     specs = TensorSpec("prompt", (batch, prompt), "int64"), TensorSpec(NEW_TOKENS, (batch, new), "int64")
+    words = phases.vocabulary(skeleton.read(source.skeleton).graph)
+    if batch * (8 * prompt + 4 * new * words) > _MOST_GB * 2**30:
+        raise InputError(
+            f"the tokens and logits of {quoted(source.name)}, which are kept for the check, would take over "
+            f"{_MOST_GB} GB; use a smaller --batch or fewer --new-tokens"
+        )
 
     def write_feed(path: Path) -> None:
-        words = phases.vocabulary(skeleton.read(source.skeleton).graph)
         write_arrays(path, (seeded.integers(each.name, each.shape, words).astype("int64") for each in specs))
 
     def change(light: ModelProto) -> ModelProto:

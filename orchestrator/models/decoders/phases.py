@@ -20,9 +20,10 @@ from orch_worker.decoders import DOMAIN
 from orchestrator.models.graph import graphs
 from orchestrator.models.graph.validate import declared_inputs
 from orchestrator.models.source import Input, Shape
-from orchestrator.text import listed, quoted
+from orchestrator.text import ONE_STEP, listed, quoted
 
-_EXPORT = "export it with: optimum-cli export onnx --task text-generation-with-past"
+_EXPORT = "export it with: optimum-cli export onnx --model MODEL --task text-generation-with-past FOLDER"
+_ONE_STEP = f"drop --prompt-tokens and --new-tokens, and time one step, {ONE_STEP}"
 _TOKENS, _POSITION = "orch.tokens", "orch.position"
 # For each fused attention: where its past key is among its inputs, and the inputs that Attend has no form of.
 _FUSED = {"GroupQueryAttention": (3, (9, 10, 11)), "Attention": (4, (6,)), "MultiHeadAttention": (6, (3, 8))}
@@ -38,13 +39,17 @@ def static(light: ModelProto, inputs: int, batch: int, prompt: int, room: int) -
     pasts, presents = _cache_names(light.graph)
     declared = {each.name: each for each in declared_inputs(light.graph)[:inputs]}
     tokens = np.zeros((batch, prompt), np.int64)
-    if not (pasts and len(pasts) == len(presents) and "input_ids" in declared):
-        raise NoDecoderError(f"it takes no input_ids, or keeps no cache of keys and values; {_EXPORT}")
+    if "input_ids" not in declared:
+        raise NoDecoderError("it takes no input_ids; drop --prompt-tokens and --new-tokens")
+    if not (pasts and len(pasts) == len(presents)):
+        raise NoDecoderError(f"it keeps no cache of keys and values; if it is a decoder, {_EXPORT}")
     if other := [n for n in declared if n not in pasts and decoders.given(n, tokens, 0) is None]:
         raise NoDecoderError(f"it also needs {listed(other)}; give a model that has only a decoder")
     shapes = {name: _cache_shape(declared[name], batch, room) for name in pasts}
     if room - 1 > (most := _positions(light.graph)):
         raise NoDecoderError(f"it has {most} positions; ask for fewer --prompt-tokens or --new-tokens")
+    if room > (window := _window(light.graph)):
+        raise NoDecoderError(f"it attends to a window of {window} tokens; ask for no more in all")
     _score_last(light.graph)
     prefill, step = (
         _Phase(light.graph, shapes, (batch, count), later) for later, count in enumerate((prompt, 1))
@@ -105,6 +110,18 @@ def _positions(graph: GraphProto) -> float:
     return min([*rotary, *_table_rows(graph, ("Gather",), 0, reached)], default=np.inf)
 
 
+def _window(graph: GraphProto) -> float:
+    """The shortest sliding window: an operator's, or a traced `key's place > query's place - window`."""
+    nodes = list(graphs.all_nodes(graph))
+    known = {name: each for g in graphs.all_graphs(graph) for name, each in graphs.constants(g).items()}
+    compared = {name for node in nodes if node.op_type.startswith(("Greater", "Less")) for name in node.input}
+    sizes = [graphs.attribute(node, "local_window_size", 0) for node in nodes]
+    for node in (node for node in nodes if node.op_type == "Sub" and node.output[0] in compared):
+        if (size := known.get(node.input[1])) and size.data_type == TensorProto.INT64:
+            sizes += graphs.numbers(size) or []
+    return min((each for each in sizes if each > 1), default=np.inf)
+
+
 def _table_rows(graph: GraphProto, kinds: Sequence[str], place: int, by: set[str] | None = None) -> list[int]:
     shapes = _stored_shapes(graph)
     nodes = (n for n in graphs.all_nodes(graph) if n.op_type in kinds and (by is None or n.input[1] in by))
@@ -125,7 +142,7 @@ def _cache_shape(past: Input, batch: int, room: int) -> Shape:
     match past.dimensions:
         case (_, int(heads), str() | None, int(size)):
             return batch, heads, room, size
-    raise NoDecoderError(f"{quoted(past.name)} is not [batch, heads, any length, size]; {_EXPORT}")
+    raise NoDecoderError(f"{quoted(past.name)} is not [batch, heads, any length, size]; {_ONE_STEP}")
 
 
 def _score_last(graph: GraphProto) -> None:
@@ -193,10 +210,10 @@ class _Phase:
                 continue
             if node.op_type == "Concat" and list(node.input[:-1]) == pasts[:1]:
                 if lacking := {"attention_mask", "position_ids"} - inputs.keys():
-                    raise NoDecoderError(f"it has no input {listed(sorted(lacking))}; {_EXPORT}")
+                    raise NoDecoderError(f"it has no input {listed(sorted(lacking))}; {_ONE_STEP}")
                 self._nodes[at] = self._append(node.input[1], pasts[0], node.output[0])
             else:
-                self._nodes[at] = self._attend(node, pasts, room)
+                self._nodes[at] = self._attend(node, pasts)
             left -= {*pasts}
         if left:
             raise NoDecoderError(f"it never adds to {quoted(min(left))}; {_EXPORT}")
@@ -245,7 +262,7 @@ class _Phase:
     def _append(self, new: str, past: str, out: str) -> NodeProto:
         return helper.make_node("Append", [new, _POSITION, self._caches[past]], [out], domain=DOMAIN)
 
-    def _attend(self, node: NodeProto, pasts: list[str], room: int) -> NodeProto:
+    def _attend(self, node: NodeProto, pasts: list[str]) -> NodeProto:
         inputs, given = (
             [*node.input, *[""] * 12],
             {a.name: helper.get_attribute_value(a) for a in node.attribute},
@@ -261,10 +278,8 @@ class _Phase:
         ):
             raise NoDecoderError(
                 f"its {node.op_type} node {quoted(node.name or node.output[0])} uses the cache in a way that "
-                f"cannot be kept in place; {_EXPORT}"
+                f"cannot be kept in place; {_ONE_STEP}"
             )
-        if 0 < (window := given.get("local_window_size", -1)) < room:
-            raise NoDecoderError(f"it attends to a window of {window} tokens; ask for no more in all")
         tables = inputs[7:9] if given.get("do_rotary") else []
         return helper.make_node(
             "Attend",

@@ -17,7 +17,7 @@ from .common import Feed, Loaded, RefusalError, Settings
 
 _KINDS = ("llama", "mistral", "qwen2", "qwen3")
 _MICROSOFT = "com.microsoft"
-_EXPORT = "export it with optimum-cli export onnx --task text-generation-with-past, and give that file"
+_EXPORT = "give the file of: optimum-cli export onnx --model MODEL --task text-generation-with-past FOLDER"
 
 
 def load(settings: Settings) -> Loaded:

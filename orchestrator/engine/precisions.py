@@ -137,6 +137,8 @@ def _with_source(prepared: Prepared, source: Source, cache: Cache) -> Prepared:
 
 def about_file(source: Source, precision: str) -> tuple[RunWarning, ...]:
     """A warning, if a float precision is not the file's own."""
+    if precision == "int8":
+        return ()
     if source.widened and precision not in HALVES:
         own = "bf16" if source.widened == "bfloat16" else "fp16"
         message = f"this {source.widened} model was widened to float32; on a GPU, add --precision {own}"

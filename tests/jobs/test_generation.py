@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.quantization import quantize_dynamic
 
 from orchestrator.models.graph.graphs import all_nodes, set_nodes
 from tests.decoders import PLACES, decoder
@@ -70,6 +71,21 @@ def test_four_bit_weights_pass_though_the_reference_rounds_its_activations(form)
     onnx.save(model, "chat.onnx")
     (run,) = submit("chat.onnx", "--prompt-tokens", "9", "--new-tokens", "4")
     assert run["check"]["status"] == "passed"
+
+
+def test_a_quantized_decoder_runs_as_int8_and_is_not_told_to():
+    """Its weights have a full 8 bits and are read in branches, where the reference must not overflow."""
+    model = onnx.load(decoder("chat.onnx", "merged"))
+    head = next(each for each in model.graph.initializer if each.name == "head")
+    head.raw_data = np.sign(onnx.numpy_helper.to_array(head)).tobytes()
+    for branch in (each.g for each in model.graph.node[0].attribute):  # the quantizer needs their types
+        products = (node.output[0] for node in branch.node if node.op_type == "MatMul")
+        branch.value_info.extend(onnx.helper.make_tensor_value_info(name, 1, None) for name in products)
+        branch.output[0].type.tensor_type.elem_type = 1
+    quantize_dynamic(model, "chat.onnx", extra_options={"EnableSubgraph": True, "DefaultTensorType": 1})
+    (run,) = submit("chat.onnx", "--prompt-tokens", "9", "--new-tokens", "4")
+    assert (run["precision"], run["check"]["status"]) == ("int8", "passed")
+    assert "quantized" not in [each["code"] for each in run["warnings"]]
 
 
 @pytest.mark.parametrize(

@@ -112,8 +112,7 @@ def _positions(graph: GraphProto) -> float:
 
 def _window(graph: GraphProto) -> float:
     """The shortest sliding window: an operator's, or a traced `key's place > query's place - window`."""
-    nodes = list(graphs.all_nodes(graph))
-    known = {name: each for g in graphs.all_graphs(graph) for name, each in graphs.constants(g).items()}
+    nodes, known = list(graphs.all_nodes(graph)), graphs.all_constants(graph)
     compared = {name for node in nodes if node.op_type.startswith(("Greater", "Less")) for name in node.input}
     sizes = [graphs.attribute(node, "local_window_size", 0) for node in nodes]
     for node in (node for node in nodes if node.op_type == "Sub" and node.output[0] in compared):

@@ -130,6 +130,10 @@ def constants(graph: GraphProto) -> dict[str, TensorProto]:
     return found
 
 
+def all_constants(graph: GraphProto) -> dict[str, TensorProto]:
+    return {name: each for inner in all_graphs(graph) for name, each in constants(inner).items()}
+
+
 def numbers(tensor: TensorProto | None) -> list[Any] | None:
     return None if tensor is None else list(numpy_helper.to_array(tensor).ravel().tolist())
 

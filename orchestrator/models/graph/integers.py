@@ -39,7 +39,7 @@ def is_quantized(model: ModelProto) -> bool:
 
 def has_wide_weights(model: ModelProto) -> bool:
     """Whether its weights can overflow the 16-bit sums that x86 kernels use without VNNI."""
-    tensors = graphs.constants(model.graph).values()
+    tensors = graphs.all_constants(model.graph).values()
     weights = (each for each in tensors if each.data_type == TensorProto.INT8 and len(each.dims) > 1)
     return any(
         np.abs(numpy_helper.to_array(each), dtype=np.int16).max(initial=0) > _SEVEN_BITS for each in weights
@@ -51,7 +51,7 @@ def with_unsigned_weights(model: ModelProto) -> None:
 
     The graph means the same, and ONNX Runtime then takes kernels that cannot overflow on any CPU.
     """
-    constants, nodes = graphs.constants(model.graph), list[NodeProto]()
+    constants, nodes = graphs.all_constants(model.graph), list[NodeProto]()
     signed = {name for name, each in constants.items() if each.data_type == TensorProto.INT8}
     signed |= {each.name for each in model.graph.input if each.type.tensor_type.elem_type == TensorProto.INT8}
 
@@ -64,17 +64,17 @@ def with_unsigned_weights(model: ModelProto) -> None:
         value = op("Add", op("Cast", name, to=TensorProto.INT32), value) if name else value
         return op("Cast", value, to=TensorProto.UINT8)
 
-    for node in model.graph.node:
-        if places := _INTEGER_PRODUCTS.get(node.op_type):
-            own_zero, weights, zero = places
-            if node.input[weights] in signed and _type(node, own_zero, constants) != TensorProto.INT8:
-                node.input.extend([""] * (zero + 1 - len(node.input)))
-                node.input[weights], node.input[zero] = (
-                    shifted(node.input[weights]),
-                    shifted(node.input[zero]),
-                )
-        nodes.append(node)
-    graphs.set_nodes(model.graph, nodes)
+    for graph in reversed(list(graphs.all_graphs(model.graph))):  # an outer graph copies its inner ones
+        start = len(nodes)
+        for node in graph.node:
+            if places := _INTEGER_PRODUCTS.get(node.op_type):
+                own_zero, weights, zero = places
+                if node.input[weights] in signed and _type(node, own_zero, constants) != TensorProto.INT8:
+                    node.input.extend([""] * (zero + 1 - len(node.input)))
+                    for place in (weights, zero):
+                        node.input[place] = shifted(node.input[place])
+            nodes.append(node)
+        graphs.set_nodes(graph, nodes[start:])
 
 
 def output_steps(model: ModelProto) -> list[float]:

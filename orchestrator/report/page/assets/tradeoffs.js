@@ -22,7 +22,8 @@ function fidelityCard(runs) {
   const { model, batch, sizes } = lossy[0].workload;
   const cautions = cautionNotes(lossy.map((run) => float(run) && pairOf(run, float(run))));
   const remarks = [...overflow(all.filter(snr), "slower results"), ...byWorkload(runs).flatMap(failureNotes), ...cautions, ...warningNotes(shown)];
-  return card(`${model}, batch ${batch}`, sizes, fidelityChart(shown), node, notes(remarks));
+  const doubts = distinct(lossy.flatMap((run) => run.warnings.filter(([code]) => code === "uncalibrated").map(([, message]) => message)));
+  return card(`${model}, batch ${batch}`, sizes, notes(doubts.map((message) => span("warn", `Caution: ${message}.`))), fidelityChart(shown), node, notes(remarks));
 }
 
 function fidelity(runs) {

@@ -51,6 +51,8 @@ def _cells(run: Run) -> list[str]:
             text.number(p99) if (p99 := known_p99(run)) else "unknown",
             text.number(measurement.load.served_per_s if measurement.load else rate),
         ]
+        if measurement.load and measurement.load.p50_ms is None:  # as under overload
+            times[:2] = "unknown", ""
     runtime = runtime_label(cell.runtime, cell.schedule)
     return [
         str(run.id),

@@ -3,6 +3,7 @@ import gc
 import html
 import re
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ from orchestrator.report.export import EXPORTERS
 from orchestrator.report.export.as_markdown import literal
 from orchestrator.store import Store, controller
 from orchestrator.text import visible
+from tests.report.page.test_data import loaded
 from tests.store.sample_history import AWKWARD, exported, fill, read_runs
 from tests.store.sample_values import cell, outcome, start, submit
 
@@ -54,6 +56,14 @@ def test_markdown_has_a_row_for_each_run_and_no_time_for_a_wrong_one(tmp_path):
     assert [row[7:9] for row in rows[:3]] == [["ok", "0.3333"], ["ok", "12.00"], ["wrong", ""]]
     assert "p99 ms</th>" in page and [row[10] for row in rows[1:3]] == ["unknown", ""]
     assert len(rows) == 7 and "<b>" not in page
+
+
+def test_markdown_has_no_time_for_an_overloaded_run(tmp_path):
+    place, result = loaded(cell(), 400, None, utilization=2)
+    load = replace(result.measurement.load, p50_ms=None)
+    with Store.open() as store:
+        submit(store, (place, replace(result, measurement=replace(result.measurement, load=load))))
+    assert "| ok | unknown |  | unknown | 400.0 |" in exported(tmp_path / "a.md").read_text(encoding="utf-8")
 
 
 @given(st.lists(st.sampled_from([*"a_*`|[]()<>&#!~:@$ \n", "\\a", "www.", "&amp;"]), min_size=1).map("".join))

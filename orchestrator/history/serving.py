@@ -91,7 +91,8 @@ def _order(option: Option) -> tuple[float, ...]:
     """Cheapest first, and among equals the one with the most room, or that answers soonest when idle."""
     measured = option.run.outcome.measurement
     room = -option.held.rate_per_s if option.held else measured.latency_ms.median if measured else 0
-    return BASES.index(option.basis), option.cost, option.devices or math.inf, room, option.streams
+    tail = (option.held and option.held.p99_ms) or 0
+    return BASES.index(option.basis), option.cost, option.devices or math.inf, room, tail, option.streams
 
 
 def _option(runs: Sequence[Run], streams: int, demand: Demand, prices: Prices) -> Option:

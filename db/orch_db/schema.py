@@ -7,7 +7,7 @@ from sqlalchemy import Column, ForeignKey, Index, Table
 
 from orch_db.types import Doubles, Json, Real, Text, Utc
 
-REVISION = "0006"  # revisions count up, so a larger one is from a newer release
+REVISION = "0007"  # revisions count up, so a larger one is from a newer release
 VERSION_TABLE = "orch_version"  # not Alembic's default, which another program's database may have too
 
 LATENCY = ("median", "ci_low", "ci_high", "mean", "std", "min", "max", "p90", "p95", "p99")

@@ -68,6 +68,16 @@ def test_database_and_export_keep_their_paired_rounds():
         assert list(cell.run.outcome.measurement.pairing.bursts) == new["pairing"]["bursts"]
 
 
+def test_database_keeps_its_load_and_the_view_agrees_with_it():
+    with Store.open(frozen_database("0007")) as store:
+        run = store.run(1)
+    load, median = run.outcome.measurement.load, run.outcome.measurement.latency_ms.median
+    assert (run.cell.workload.batch, load.rate_per_s) == (4, 200)
+    with closing(sqlite3.connect("frozen.db")) as raw:
+        row = raw.execute("SELECT throughput_per_s, per_item_ms FROM v_runs").fetchone()
+    assert row == pytest.approx((load.served_per_s, median))
+
+
 def test_database_and_tuning_export_keep_their_record():
     [record] = tuning.read(FROZEN / "tuning-1.json")
     assert (record.choice.rule, record.default_ms, record.tuned_ms) == ("matmul", 2.0, 1.5)

@@ -66,6 +66,14 @@ def test_views_are_documented_and_agree_with_the_flat_records(store):
     assert select(store, query) == [{"n": 105}]
 
 
+def test_a_run_under_load_shows_what_was_served_and_a_requests_time(store, db):
+    execute(db, """UPDATE runs SET telemetry = '{"load": {"served_per_s": 12.5}}'""")
+    execute(db, "UPDATE workloads SET batch = 4")
+    rows = select(store, "SELECT * FROM v_runs WHERE status = 'ok'")
+    assert {row["batch"] for row in rows} == {4}
+    assert all((row["throughput_per_s"], row["per_item_ms"]) == (12.5, row["median_ms"]) for row in rows)
+
+
 def test_the_database_refuses_every_statement_that_does_more_than_read(store, db, tmp_path):
     before = contents(db)
     for text in (

@@ -19,6 +19,7 @@ from orchestrator.compiler.schedules.cpu.machine import SERIAL_BELOW, Machine
 from orchestrator.compiler.schedules.cpu.tiles import Tile, Tiling
 
 _COPY_LANES = 16
+_WRAP_COST = 8  # of finding a pixel in a run that may go on into the next row, in vector multiplications
 # A tile's row → the (image, y, x) of its output; and how far each row's input lies from the first one's.
 _Run = tuple[Callable[[Expr], list[Expr]], list[Expr]]
 
@@ -53,7 +54,14 @@ def choose(spec: Spec, machine: Machine) -> Tiling | None:
     if not (isinstance(conv := spec.core, Conv) and spec.is_tileable_conv):
         return None
     machine = machine.multiplying(spec.inputs[0].dtype)
-    return _tiling(spec, conv, tiles.choose_tile(*_extents(spec, conv), machine), machine)[0]
+    (pixels, filters), channels = _extents(spec, conv), spec.inputs[0].shape[1] // conv.groups
+    depth = math.prod(conv.window.size) * channels // spec.per_word
+
+    def cost(tile: Tile) -> float:
+        wraps = not conv.transposed and spec.out.shape[3] % tile.rows != 0
+        return tile.cost(pixels, filters) * depth + wraps * _WRAP_COST * pixels * tile.panels(filters)
+
+    return _tiling(spec, conv, min(tiles.fitting_tiles(pixels, filters, machine), key=cost), machine)[0]
 
 
 def space(spec: Spec, machine: Machine) -> list[Tiling]:
@@ -81,7 +89,8 @@ def _tiling(spec: Spec, conv: Conv, tile: Tile, machine: Machine) -> tuple[Tilin
     image, row_tiles = spec.inputs[0].shape, _row_tiles(spec, conv, tile)
     weights = spec.out.shape[1] // conv.groups * math.prod(conv.window.size) * image[1] // conv.groups
     left, weights = math.prod(image) // conv.groups // spec.per_word, weights // spec.per_word
-    return tiles.choose_tiling(tile, row_tiles, left, weights, machine), row_tiles
+    out = spec.out.size // conv.groups // spec.per_word
+    return tiles.choose_tiling(tile, row_tiles, left, weights, out, machine), row_tiles
 
 
 def pack(spec: Spec, tiling: Tiling, weights: Array) -> Array:

@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from orchestrator.compiler.schedules.cpu.code import Code, Expr, fma, lanes_of, splat
+from orchestrator.compiler.schedules.cpu.code import Code, Expr, cast, fma, lanes_of, splat
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits of a float
 _LN2_HIGH = 355 / 512  # has few bits, so that its multiples are exact
 _EXP_LOW, _EXP_HIGH = -86.5, 89.0  # below, exp is flushed to 0; above, it is infinite
-# Abramowitz and Stegun, formula 7.1.26: within 1.5e-7.
-_ERF_SCALE = 0.3275911
-_ERF_TERMS = (0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+# erf(x) / x as a ratio of polynomials in x², fitted up to 4. It is within 3e-7 in float32.
+_ERF_ABOVE = (1.1283791, 0.19354716, 0.05310203, 0.0038834375, 0.00028456864, 1.9867737e-06)
+_ERF_BELOW = (1.0, 0.50485927, 0.11535087, 0.015207435, 0.0011855952, 3.7420232e-05)
+_ERF_FLAT = 4.5  # by here the fit is past 1, so the tails are exactly ±1
 
 
 def _like(x: Expr, number: float) -> Expr:
@@ -52,31 +53,36 @@ def exp(code: Code, x: Expr) -> Expr:
     return tirx.Select(x < _like(x, _EXP_LOW), _like(x, 0), result)
 
 
-def _near_zero(code: Code, x: Expr, odd_terms: Sequence[float], magnitude: Expr) -> Expr:
-    """An odd function: its series near 0, where `magnitude` loses digits, else that with x's sign."""
-    square = code.let(x * x)
-    signed = tirx.call_llvm_pure_intrin(x.ty, "llvm.copysign", magnitude, x)
-    return tirx.Select(square < _like(x, 0.01), x * _polynomial(square, odd_terms), signed)
-
-
 def _abs(x: Expr) -> Expr:
     return tirx.call_llvm_pure_intrin(x.ty, "llvm.fabs", x)
 
 
 def _erf(code: Code, x: Expr) -> Expr:
-    t = code.let(_like(x, 1) / fma(_abs(x), _ERF_SCALE, 1.0))
-    magnitude = fma(_polynomial(t, [-term for term in _ERF_TERMS]), exp(code, x * x * _like(x, -1)), 1.0)
-    return _near_zero(code, x, [2 / math.sqrt(math.pi) * term for term in (1, -1 / 3, 1 / 10)], magnitude)
+    square = code.let(minimum(x * x, _ERF_FLAT**2))
+    return minimum(maximum(x * _polynomial(square, _ERF_ABOVE) / _polynomial(square, _ERF_BELOW), -1.0), 1.0)
 
 
 def _tanh(code: Code, x: Expr) -> Expr:
-    decay = code.let(exp(code, _abs(x) * _like(x, -2)))
-    return _near_zero(code, x, (1, -1 / 3, 2 / 15), (_like(x, 1) - decay) / (_like(x, 1) + decay))
+    """Near 0 it is a series, since the quotient loses digits there."""
+    decay, square = code.let(exp(code, _abs(x) * _like(x, -2))), code.let(x * x)
+    magnitude = (_like(x, 1) - decay) / (_like(x, 1) + decay)
+    signed = tirx.call_llvm_pure_intrin(x.ty, "llvm.copysign", magnitude, x)
+    return tirx.Select(square < _like(x, 0.01), x * _polynomial(square, (1, -1 / 3, 2 / 15)), signed)
+
+
+def _steps(x: Expr, factor: Expr, zero: Expr, low: Expr, high: Expr) -> Expr:
+    """From the zero point, not yet rounded. The quarter rounds away, and spares LLVM a slow bound of 0."""
+    return tirx.Min(tirx.Max(x * factor, low - zero - _like(x, 0.25)), high - zero)
 
 
 def _quantize(_: Code, x: Expr, factor: Expr, zero: Expr, low: Expr, high: Expr) -> Expr:
-    rounded = tirx.call_llvm_pure_intrin(x.ty, "llvm.nearbyint", x * factor)
-    return tirx.Min(tirx.Max(rounded + zero, low), high)
+    return tirx.call_llvm_pure_intrin(x.ty, "llvm.nearbyint", _steps(x, factor, zero, low, high)) + zero
+
+
+def quantize_to_store(_: Code, x: Expr, factor: Expr, zero: Expr, low: Expr, high: Expr) -> Expr:
+    """Integers whose low 16 bits are those of the result. One addition both rounds and converts."""
+    zeros = cast(zero, "int32")
+    return tirx.reinterpret(zeros.ty, _steps(x, factor, zero, low, high) + _like(x, _ROUNDER)) + zeros
 
 
 def _truth(condition: Expr, like: Expr, holds: float = 1.0) -> Expr:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from orchestrator.compiler.graph.specs import Spec, Term
 from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.compiler.schedules.cpu.code import Code, Expr, cast, flat_buffer, lanes_of, load, splat
-from orchestrator.compiler.schedules.cpu.functions import FUNCTIONS
+from orchestrator.compiler.schedules.cpu.functions import FUNCTIONS, quantize_to_store
 
 _FAR_FROM = 64 * 1024  # floats; a smaller tensor is likely to be in a near cache
+_QUANTIZED = ("int8", "uint8", "int16", "uint16")
 
 
 class KernelCode(Code):
@@ -41,11 +42,13 @@ class KernelCode(Code):
         lanes, out = lanes_of(value), self.spec.out
         pairs = zip(self.operands, self.spec.operands, strict=True)
         given = [load(buffer, access.at(at), lanes, access.strides[axis]) for buffer, access in pairs]
-        result = self.evaluate(self.spec.formula, value, given)
+        result = self.evaluate(self.spec.formula, value, given, out.dtype in _QUANTIZED)
         self.store(self.out, out.at(at), cast(result, out.dtype), out.strides[axis])
 
-    def evaluate(self, formula: Sequence[Term], value: Expr, given: Sequence[Expr]) -> Expr:
-        """The formula of a vector, with the operands `given`."""
+    def evaluate(
+        self, formula: Sequence[Term], value: Expr, given: Sequence[Expr], narrow: bool = False
+    ) -> Expr:
+        """The formula of a vector, with the operands `given`. A `narrow` result keeps at most 16 bits."""
         values = [self.let(cast(value, "float32"))]
         for term in formula:
             if term.op == "number":
@@ -53,7 +56,10 @@ class KernelCode(Code):
             elif term.op == "operand":
                 result = cast(given[term.args[0]], "float32")
             else:
-                result = FUNCTIONS[term.op](self, *(values[i] for i in term.args))
+                stored = narrow and term.op == "quantize" and len(values) == len(formula)
+                result = (quantize_to_store if stored else FUNCTIONS[term.op])(
+                    self, *(values[i] for i in term.args)
+                )
             values.append(self.let(result))
         return values[-1]
 

@@ -35,7 +35,8 @@ def space(spec: Spec, machine: Machine) -> list[Tiling]:
 def _tiling(spec: Spec, tile: Tile, machine: Machine) -> tuple[Tiling, int]:
     (rows, columns), depth = spec.out.shape[-2:], spec.inputs[0].shape[-1] // spec.per_word
     row_tiles = ceil_div(rows, tile.rows)
-    return tiles.choose_tiling(tile, row_tiles, rows * depth, depth * columns, machine), row_tiles
+    sizes = rows * depth, depth * columns, rows * columns // spec.per_word
+    return tiles.choose_tiling(tile, row_tiles, *sizes, machine), row_tiles
 
 
 def pack(spec: Spec, tiling: Tiling, weights: Array) -> Array:

@@ -126,11 +126,16 @@ def variations(chosen: Sequence[tuple[Tiling, int]]) -> list[Tiling]:
     return [tiling for _, tiling in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def choose_tiling(tile: Tile, row_tiles: int, left: int, weights: int, machine: Machine) -> Tiling:
-    """Keep one side in cache while the other streams by. `left` and `weights` are their sizes."""
+def choose_tiling(tile: Tile, row_tiles: int, left: int, weights: int, out: int, machine: Machine) -> Tiling:
+    """Keep one side in cache while the other streams by. `left`, `weights` and `out` are sizes.
+
+    Threads divide the blocks first, and then the panels. Unless the weights outweigh the activations, the
+    blocks come in pairs, so that a thread keeps to the rows that it wrote in the layer before.
+    """
     if weights <= machine.cache // 3 and weights < left:
         return Tiling(tile, 1, prefetch=False)
     blocks = ceil_div(left, machine.cache * 2 // 3 if weights > left else machine.cache // 3)
+    blocks += blocks % 2 if weights < left + out else 0
     return Tiling(tile, ceil_div(row_tiles, blocks), prefetch=weights >= _PREFETCH_FROM)
 
 
@@ -221,6 +226,9 @@ class Sums:
         code, tile = self.code, self.tile
         spilled = code.local(tile.rows * tile.width, self.dtype)
         self.store(spilled, lambda row, vector: row * tile.width + vector * tile.lanes)
-        with code.grid(tile.rows, tile.vectors) as (row, vector):
-            value = load(spilled, row * tile.width + vector * tile.lanes, min(tile.lanes, columns))
-            yield value, row, code.let(tile.column(panel, vector, columns))
+        # Two vectors at once share the instructions that narrow them, and hide each other's latency.
+        joined = 2 if tile.vectors % 2 == 0 and columns >= tile.width else 1
+        with code.grid(tile.vectors // joined, tile.rows) as (part, row):
+            lanes = min(joined * tile.lanes, columns)
+            value = load(spilled, row * tile.width + part * joined * tile.lanes, lanes)
+            yield value, row, code.let(tile.column(panel, part * joined, columns))

@@ -34,13 +34,15 @@ from orchestrator.compiler.schedules.cpu.code import (
     type_of,
 )
 from orchestrator.compiler.schedules.cpu.kernel import KernelCode
-from orchestrator.compiler.schedules.cpu.machine import MIN_TASKS, Machine
+from orchestrator.compiler.schedules.cpu.machine import Machine
 from orchestrator.compiler.schedules.cpu.tiles import Tile
 
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}  # of interpolation, besides infinity
 _DENOMINATORS = {2: 2, 4: 24}
 _MOST_CHANNELS = 2**29 // (9 * 255 * 255)  # with which four times any integer sum fits an int32
 _FETCH_COST = 9.6  # of a weight from memory, in multiplications of one lane
+# Row tiles. Threads that share the stages of a block hand each other all that they transform, twice.
+_FEWEST_PRIVATE = 8
 _TRANSFORM_COST = 12  # of a vector into or out of the transformed domain, in vector multiplications
 
 
@@ -117,7 +119,7 @@ def choose(spec: Spec, machine: Machine) -> Params | None:
         tile = tiles.choose_tile(count, filters, machine)
         if (estimate := cost(points, tile.cost(count, filters), count)) < lowest:
             row_tiles = ceil_div(count, tile.rows)
-            private = points * channels * filters <= machine.cache and row_tiles >= MIN_TASKS
+            private = points * channels * filters <= machine.cache and row_tiles >= _FEWEST_PRIVATE
             blocks = ceil_div(points * count * (channels + filters), 4 * machine.cache)
             best, lowest = (
                 Params(size, tile, 1 if private else ceil_div(row_tiles, blocks), private),

@@ -1,12 +1,13 @@
 """The state of the search for each kernel, and where the next seconds go. No I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from orchestrator.compiler.records import META, Choice, Trial, TuningRecord
 from orchestrator.compiler.search.values import DesignSpace
 from orchestrator.measure.values import CandidateBatch
 from orchestrator.tuning.cost_model import CostModel
+from orchestrator.tuning.values import WORTHWHILE
 from orchestrator.values import Kernel
 
 MIN_GAIN = 0.01  # of a kernel's time
@@ -16,6 +17,8 @@ _META_BEHIND_RULES = 0.1  # MetaSchedule's weight in the budget where a rule has
 _HEAD_START_S = 0.05  # small beside a batch, so that every kernel has one before any has many
 _SMALL_SHARE = 0.005
 _MAX_SETBACKS = 3
+_FAIR_TRIAL = 3 * BATCH  # new candidates of a kernel, the most promising ones
+_FAIR_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class KernelSearch:
         self._taken: set[Choice] = set()  # in flight
         self._untried = set(self._ranking.choices) - {space.default}
         self._meta_busy = False
+        self._earlier = 0  # trials of earlier tunes
         self._spent_s, self._batch_s = 0.0, 1.0
 
     def note(self, trials: Iterable[Trial]) -> None:
@@ -60,7 +64,7 @@ class KernelSearch:
     def resume(self, trials: Iterable[Trial]) -> None:
         """Take in earlier trials as time spent, so a new tune turns first to what the last one neglected."""
         self.note(trials)
-        self._spent_s = len(self.trials) / BATCH * self._batch_s
+        self._earlier, self._spent_s = len(self.trials), len(self.trials) / BATCH * self._batch_s
 
     @property
     def claim(self) -> float:
@@ -99,6 +103,17 @@ class KernelSearch:
     def present_ratio(self) -> float:
         trial = self.trials.get(self.present) if self.present else None
         return (trial and trial.ratio) or 1.0
+
+    @property
+    def fairly_tried(self) -> bool:
+        """Whether this tune has seen the best of it. MetaSchedule's gains come late, so that needs a rule."""
+        enough = len(self.trials) - self._earlier >= _FAIR_TRIAL or not (self._untried or self._earlier)
+        return (enough and bool(self.space.by_rule)) or (self.exhausted and not self._untried)
+
+    @property
+    def promise(self) -> float:
+        """The part of the default's time that the present kernel or a finalist seems to save."""
+        return 1 - min([self.gain, *(self.trials[choice].ratio or 1.0 for choice in self.finalists())])
 
     @property
     def default_held(self) -> bool:
@@ -157,6 +172,12 @@ def next_batches(searches: Iterable[KernelSearch], batches: int, trials: float) 
         asks.append(best.ask(int(min(trials, BATCH))))
         trials -= asks[-1].count
     return asks
+
+
+def little_to_gain(searches: Collection[KernelSearch]) -> bool:
+    """Whether the kernels that matter have had a fair trial, and all that it found is not worthwhile."""
+    tried = sum(search.share for search in searches if search.fairly_tried)
+    return tried >= _FAIR_SHARE and sum(search.share * search.promise for search in searches) < WORTHWHILE
 
 
 def _ratio(trial: Trial) -> float | None:

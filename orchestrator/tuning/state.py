@@ -1,6 +1,7 @@
 """The searches of one workload on one device, with everything that they learn stored at once."""
 
 import dataclasses
+import math
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from orchestrator.compiler.records import Choice, Hardware, Trial, TrialStatus, 
 from orchestrator.home import user
 from orchestrator.measure.values import TrialFailure
 from orchestrator.store.tuning import TuningStore
-from orchestrator.tuning.search import Ask, KernelSearch, next_batches
+from orchestrator.tuning.search import Ask, KernelSearch, little_to_gain, next_batches
 from orchestrator.tuning.values import KernelGain, Tuned
 from orchestrator.values import Kernel, Workload
 
@@ -38,13 +39,18 @@ class SearchState:
         self._troubles = Counter[str]()
         self.changes: dict[str, KernelGain] = {}
         self._revoked: list[Kernel] = []
+        self._gave_up = False
         for key, search in self.searches.items():
             search.resume(store.trials(hardware, key, self._code))
         self.resumed = sum(len(search.trials) for search in searches)
 
     def ask(self, batches: int) -> list[Ask]:
+        """The next batches. Unless a number of trials was asked for, none once there is little to gain."""
         with self.turn:
-            asks = next_batches(self.searches.values(), batches, self._left)
+            searches = self.searches.values()
+            if self._left == math.inf and any(search.claim for search in searches):
+                self._gave_up |= bool(self.tried) and little_to_gain(searches)
+            asks = [] if self._gave_up else next_batches(searches, batches, self._left)
             self._left -= sum(ask.count for ask in asks)
             return asks
 
@@ -119,6 +125,7 @@ class SearchState:
             failed=sum(self.searches[key].trials[c].status in ("failed", "wrong") for key, c in self.tried),
             resumed=self.resumed,
             unconfirmed=sum(search.unconfirmed for search in self.searches.values()),
+            gave_up=self._gave_up,
             revoked=tuple(self._revoked),
             trouble=next((reason for reason, _ in self._troubles.most_common(1)), None),
         )

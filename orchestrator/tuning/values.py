@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from orchestrator.compiler.records import Choice, Hardware
 from orchestrator.values import Kernel, Workload
 
+WORTHWHILE = 0.02  # a gain, as a part of the time of the kernels that are searched
+
 
 @dataclass(frozen=True)
 class TuneOptions:
@@ -38,6 +40,7 @@ class Tuned:
     failed: int = 0
     resumed: int = 0  # trials of earlier tunes
     unconfirmed: int = 0  # kernels
+    gave_up: bool = False  # before the budget's end, since there was little to gain
     revoked: tuple[Kernel, ...] = ()  # whose records proved wrong
     trouble: str | None = None
     error: str | None = None

@@ -12,7 +12,7 @@ from orchestrator.compiler.search.values import DesignSpace, TuningTask
 from orchestrator.measure.values import CandidateBatch, Side
 from orchestrator.tuning import ab_test
 from orchestrator.tuning.cost_model import CostModel
-from orchestrator.tuning.search import KernelSearch, next_batches
+from orchestrator.tuning.search import KernelSearch, little_to_gain, next_batches
 from orchestrator.values import Kernel
 
 SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
@@ -126,3 +126,22 @@ def test_no_kernel_is_kept_if_the_rest_of_the_model_pays_for_it():
 def test_an_equal_kernel_seldom_wins_by_chance():
     rng = np.random.default_rng(0)
     assert sum(bool(ab_test.winners(side(rng, a=1), side(rng, a=1), "a")) for _ in range(300)) <= 6
+
+
+@pytest.mark.parametrize(("ratio", "little"), [(1.1, True), (0.985, True), (0.9, False)])
+def test_there_is_little_to_gain_only_after_a_fair_trial_finds_little(ratio, little):
+    large, small = search(share=0.95), search(share=0.05)
+    for _ in range(3):
+        assert not little_to_gain([large, small])
+        run_heat(large.ask(6), lambda choice: ratio)
+    assert little_to_gain([large, small]) == little
+
+    again = search(share=0.95)
+    again.resume(large.trials.values())
+    assert not little_to_gain([again, small])
+
+
+def test_a_kernel_without_a_rule_is_never_given_up_early():
+    one = search(choices=[], meta=True)
+    one.note([Trial("k", Choice.of(META, n), "timed", 1.1, 1.0) for n in range(50)])
+    assert not little_to_gain([one])

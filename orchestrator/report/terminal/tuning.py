@@ -8,7 +8,7 @@ from orchestrator.compiler.records import META, STOCK_KEY, TuningRecord
 from orchestrator.report.terminal.layout import Grid, Line
 from orchestrator.text import number, short_time, times, workload_label
 from orchestrator.tuning.coverage import Coverage
-from orchestrator.tuning.values import Tuned
+from orchestrator.tuning.values import WORTHWHILE, Tuned
 from orchestrator.values import Kernel, Workload
 
 _KEY = 8  # characters of a key that tell kernels apart
@@ -56,7 +56,12 @@ def tuned_notes(results: Sequence[Tuned]) -> Iterator[str]:
             )
         if each.trouble:
             yield f"warning: {where}: some candidates could not be timed; most often, {each.trouble}"
-        if each.unconfirmed:
+        if each.gave_up:
+            yield (
+                f"{where}: stopped early, since the most promising candidates save under {WORTHWHILE:.0%} "
+                "in all; to search on, give a number of --trials"
+            )
+        elif each.unconfirmed:
             yield (
                 f"{where}: {_counted(each.unconfirmed, 'kernel')} may have a faster candidate "
                 "that is not yet confirmed; tune again to go on"

@@ -1,69 +1,100 @@
-"""orch's kernels against ONNX Runtime on this CPU: same worker, same threads, interleaved rounds, no tuning.
+"""Untuned orch against the faster of ONNX Runtime and OpenVINO on this CPU, in paired rounds on one worker.
 
-    ./run python benchmarks/cpu_speed.py [MODEL...]
+    ./run python benchmarks/cpu_speed.py [MODEL...] [--threads 1,2]
 
-Exits 1 if a model misses its goal. MiniLM is downloaded from Hugging Face.
+Needs torch, transformers and a C compiler. MiniLM is downloaded from Hugging Face. Around each job on two
+threads, `core_distance.c` times a cache line between the cores, and jobs on far cores get a summary too.
+Exits 1 if a goal is missed.
 """
 
 import argparse
+import statistics
+import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import orchestrator
 from orch_worker.host import cores
 
-GOALS = {"resnet50": 1.2, "resnet18": 1.5, "mobilenet_v2": 1.5, "minilm": 1.5}
-HEADING = f"{'model':16}{'threads':>8}{'orch ms':>10}{'ORT ms':>10}  ratio (95% interval)  goal"
+HERE = Path(__file__).resolve().parent
+EXPORTED = ("efficientnet_b0", "convnext_tiny", "vit_small", "distilbert")  # from torch_models.py
+MODELS = ("resnet18", "resnet50", "mobilenet_v2", *EXPORTED, "minilm")
+PEERS = ("onnxruntime", "openvino")
+GOAL, MEAN_GOAL = 1.0, 0.8
+FAR_GOAL = 1.1  # of two threads on far cores, over one thread
+FAR_NS = 60  # cores that share a cache take about half as long, and others at least as long
 
 
 def workload(model: str) -> dict[str, object]:
-    if model != "minilm":
-        return {"models": model}
-    return {"models": "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx", "shapes": {"input_ids": (1, 128)}}
+    if model == "minilm":
+        return {"models": "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx", "shapes": {"input_ids": (1, 128)}}
+    return {"models": f"{HERE / 'torch_models.py'}:{model}" if model in EXPORTED else model}
 
 
-def against_onnxruntime(
-    name: str, options: dict, threads: int, max_time: float, goal: float, scratch: str
-) -> float:
-    """Print a row of the table, and return its ratio."""
+def against(
+    peers: Sequence[str], name: str, options: dict, threads: int, max_time: float, scratch: str
+) -> tuple[float, float]:
+    """Print a line, and return orch's milliseconds, and their ratio to the fastest peer's."""
     config, db = Path(scratch, "orch.toml"), Path(scratch, "orch.db")
     config.write_text(f"[devices.t{threads}]\nworkers = [{{ threads = {threads} }}]\n")
-    ours, peer = orchestrator.submit(
+    ours, *others = runs = orchestrator.submit(
         **options,
         devices=f"t{threads}",
-        runtimes=["tvm", "onnxruntime"],
+        runtimes=["tvm", *peers],
         schedule="default",
         max_time=max_time,
         config=config,
         db=db,
     )
-    if {ours.outcome.check.status, peer.outcome.check.status} != {"passed"}:
-        sys.exit(f"{name}: {ours.outcome.error or peer.outcome.error or 'not checked'}")
-    ratio = orchestrator.compare(peer.id, ours.id, db=db)
-    times = "".join(f"{run.outcome.measurement.latency_ms.median:10.4g}" for run in (ours, peer))
-    interval = f"{ratio.ratio:.2f} ({ratio.ci_low:.2f}-{ratio.ci_high:.2f})"
-    print(f"{name:16}{threads:8}{times}  {interval:22}{goal}", flush=True)
-    return ratio.ratio
+    for run in runs:
+        if run.outcome.check.status != "passed" or not run.outcome.measurement:
+            sys.exit(f"{name} on {run.cell.runtime}: {run.outcome.error or 'not checked'}")
+    worst = max((orchestrator.compare(peer.id, ours.id, db=db) for peer in others), key=lambda c: c.ratio)
+    ms = {run.cell.runtime: run.outcome.measurement.latency_ms.median for run in runs}
+    times = ", ".join(f"{runtime} {median:.4g} ms" for runtime, median in ms.items())
+    interval = f"{worst.ratio:.3f} ({worst.ci_low:.2f}-{worst.ci_high:.2f})"
+    warned = sorted({warning.code for run in runs for warning in run.outcome.warnings})
+    print(f"{name:16} threads {threads}: {interval}  {times}", *warned, flush=True)
+    return ms["tvm"], worst.ratio
+
+
+def core_distance(scratch: str) -> float:
+    """The nanoseconds of a cache line between the two cores that a worker takes first."""
+    if not (program := Path(scratch, "core_distance")).exists():
+        subprocess.run(["cc", "-O2", "-pthread", HERE / "core_distance.c", "-o", program], check=True)
+    return float(subprocess.check_output([program, *map(str, cores.physical()[:2])]))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(GOALS))
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--threads", type=lambda text: sorted(map(int, text.split(","))), default="1,2")
     parser.add_argument("--max-time", type=float, default=10)
-    arguments = parser.parse_args()
-    missed = False
-    print(HEADING)
+    given = parser.parse_args()
+    ratios: dict[str, list[float]] = {}
+    alone, missed = {}, False
     with tempfile.TemporaryDirectory() as scratch:
-        for model in arguments.models:
-            goal = GOALS.get(model, float("inf"))
-            for threads in sorted(
-                {1, len(cores.physical())}
-            ):  # one job each, so that neither disturbs the other
-                missed |= (
-                    against_onnxruntime(model, workload(model), threads, arguments.max_time, goal, scratch)
-                    > goal
-                )
+        for model, threads in ((model, threads) for model in given.models for threads in given.threads):
+            before = core_distance(scratch) if threads == 2 else 0
+            ms, ratio = against(PEERS, model, workload(model), threads, given.max_time, scratch)
+            ratios.setdefault(f"threads {threads}", []).append(ratio)
+            if threads == 1:
+                alone[model] = ms
+            elif threads == 2:
+                after = core_distance(scratch)
+                print(f"{'':16} the cores were {before:.0f} ns apart before, and {after:.0f} ns after")
+                if max(before, after) >= FAR_NS:
+                    ratios.setdefault("threads 2 on far cores", []).append(ratio)
+                    missed |= ms > FAR_GOAL * alone.get(model, ms)
+    for group, found in ratios.items():
+        mean, worst = statistics.geometric_mean(found), max(found)
+        print(f"{group}, {len(found)} models: geometric mean {mean:.3f}, worst {worst:.3f}")
+        missed |= (mean > MEAN_GOAL and len(found) == len(given.models)) or worst > GOAL
+    print(
+        f"The goals of {MEAN_GOAL}, {GOAL} and {FAR_GOAL} on far cores are {'missed' if missed else 'met'}."
+    )
     return int(missed)
 
 

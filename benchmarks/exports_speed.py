@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from cpu_speed import HEADING, against_onnxruntime
+from cpu_speed import against
 
 GOAL, MEAN_GOAL = 1.1, 0.9
 EXPORTED = ("yolov8n", "ssdlite", "detr", "whisper_encoder", "whisper_decoder")
@@ -48,17 +48,16 @@ def main() -> int:
     parser.add_argument("--max-time", type=float, default=10)
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
-    print(HEADING)
     with tempfile.TemporaryDirectory() as scratch:
         ratios = [
-            against_onnxruntime(
+            against(
+                ["onnxruntime"],
                 model,
                 workload(model, given.folder, given.silero),
                 given.threads,
                 given.max_time,
-                GOAL,
                 scratch,
-            )
+            )[1]
             for model in given.models
         ]
     print(f"geometric mean {(mean := statistics.geometric_mean(ratios)):.2f}, goal {MEAN_GOAL}")

@@ -2,6 +2,7 @@
 
 import torch
 import transformers
+from gpu_models import without_zeros
 
 Example = tuple[torch.nn.Module, tuple[torch.Tensor, ...]]
 
@@ -29,7 +30,32 @@ def vit_small() -> Example:
     config = transformers.ViTConfig(
         hidden_size=384, num_attention_heads=6, intermediate_size=1536, num_labels=1000
     )
-    return Classifier(transformers.ViTForImageClassification(config)).eval(), (torch.randn(1, 3, 224, 224),)
+    model = transformers.ViTForImageClassification(config)
+    return Classifier(without_zeros(model)).eval(), (torch.randn(1, 3, 224, 224),)
+
+
+def efficientnet_b0() -> Example:
+    sizes = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "image_size": 224, "hidden_dim": 1280}
+    model = transformers.EfficientNetForImageClassification(
+        transformers.EfficientNetConfig(num_labels=1000, batch_norm_momentum=1.0, **sizes)
+    )
+    model.efficientnet.pooler = torch.nn.AdaptiveAvgPool2d(1)  # the same mean, in a form that OpenVINO reads
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.weight.data.fill_(0.5)
+    model.train()(torch.randn(2, 3, 224, 224))  # the batch norms learn, or signals would fade to nothing
+    return Classifier(without_zeros(model)).eval(), (torch.randn(1, 3, 224, 224),)
+
+
+def convnext_tiny() -> Example:
+    config = transformers.ConvNextConfig(num_labels=1000, layer_scale_init_value=0.5)
+    model = transformers.ConvNextForImageClassification(config)
+    return Classifier(without_zeros(model)).eval(), (torch.randn(1, 3, 224, 224),)
+
+
+def distilbert() -> Example:
+    model = transformers.DistilBertForSequenceClassification(transformers.DistilBertConfig())
+    return Classifier(without_zeros(model)).eval(), (torch.randint(1000, (1, 128)),)
 
 
 def masked_llama() -> Example:

@@ -4,6 +4,7 @@ A run goes on into the next row, so narrow images waste nothing. In a transposed
 row, since the next one uses other weights.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -116,9 +117,13 @@ def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
         first, y, x = pixel(0)
         down, across = _taps(conv, 0, y), _taps(conv, 1, x)
         number = code.let(group * panels + panel)
-        for n, y, x in map(pixel, range(tile.rows)):
-            for column in tile.lines(panel, filters):
-                code.expect([n, group * filters + column, y, x], axis=1)
+
+        def place_of(row: Expr, column: Expr) -> list[Expr]:
+            n, y, x = pixel(row)
+            return [n, group * filters + column, y, x]
+
+        for row, column in itertools.product(range(tile.rows), tile.lines(panel, filters)):
+            code.expect(place_of(row, column), axis=1)
         sums = tiles.Sums(code, tile)
         with code.loop(down.count) as i, code.loop(across.count) as j, code.loop(words) as c:
             tap = (
@@ -132,9 +137,7 @@ def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
             corner = down.source + i * down.source_step, across.source + j * across.source_step
             at = image.at([first, group * channels + c * spec.per_word, *corner])
             sums.step_packed(source, at, offsets, code.weights, number * depth + k)
-        for value, row, column in sums.results(panel, filters):
-            n, y, x = pixel(row)
-            code.finish(value, [n, group * filters + column, y, x], axis=1)
+        sums.finish(panel, filters, place_of, axis=1)
     return code.done()
 
 

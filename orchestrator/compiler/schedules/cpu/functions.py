@@ -10,6 +10,10 @@ from orchestrator.compiler.schedules.cpu.code import Code, Expr, cast, fma, lane
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits of a float
 _LN2_HIGH = 355 / 512  # has few bits, so that its multiples are exact
 _EXP_LOW, _EXP_HIGH = -86.5, 89.0  # below, exp is flushed to 0; above, it is infinite
+_EXP_EVEN, _EXP_ODD = (
+    12.0301422,
+    6.0150334,
+)  # exp(r) is (r² + even + odd r) / (r² + even - odd r), within 5e-7
 # erf(x) / x as a ratio of polynomials in x², fitted up to 4. It is within 3e-7 in float32.
 _ERF_ABOVE = (1.1283791, 0.19354716, 0.05310203, 0.0038834375, 0.00028456864, 1.9867737e-06)
 _ERF_BELOW = (1.0, 0.50485927, 0.11535087, 0.015207435, 0.0011855952, 3.7420232e-05)
@@ -37,20 +41,33 @@ def _polynomial(x: Expr, terms: Sequence[float]) -> Expr:
     return total
 
 
-def exp(code: Code, x: Expr) -> Expr:
-    """2**n * exp(r), where x = n ln 2 + r and a short series is exact enough for r."""
+def _reduced(code: Code, x: Expr) -> tuple[Expr, Expr]:
+    """The integer n and the small r with which x = n ln 2 + r."""
     x = code.let(x)
-    bounded = code.let(minimum(maximum(x, _EXP_LOW), _EXP_HIGH))
-    rounded = code.let(fma(bounded, 1 / math.log(2), _ROUNDER))
+    rounded = code.let(fma(x, 1 / math.log(2), _ROUNDER))
     # Through integers, so that no fast-math option can cancel the rounder.
     integers = str(x.ty.dtype).replace("float", "int")
     power = code.let(tirx.reinterpret(integers, rounded) - 0x4B400000)
     n = code.let(tirx.Cast(x.ty, power))
-    r = code.let(fma(n, _LN2_HIGH - math.log(2), fma(n, -_LN2_HIGH, bounded)))
+    return power, code.let(fma(n, _LN2_HIGH - math.log(2), fma(n, -_LN2_HIGH, x)))
+
+
+def exp(code: Code, x: Expr) -> Expr:
+    """2**n * exp(r), for which a short series is exact enough."""
+    x = code.let(x)
+    power, r = _reduced(code, minimum(maximum(x, _EXP_LOW), _EXP_HIGH))
     # Twice the series by half the power, since 2**128 is not a float.
     half_power = tirx.reinterpret(x.ty, (power + 126) * (1 << 23))
     result = _polynomial(r, [2 / math.factorial(i) for i in range(7)]) * half_power
     return tirx.Select(x < _like(x, _EXP_LOW), _like(x, 0), result)
+
+
+def _sigmoid(code: Code, x: Expr) -> Expr:
+    """exp(r) is a ratio here, which shares the one division. Far below 0 the divisor overflows, to give 0."""
+    power, r = _reduced(code, minimum(maximum(x, -88.0), 30.0))
+    even = code.let(fma(r, r, _EXP_EVEN))
+    above, below = code.let(fma(r, _EXP_ODD, even)), fma(r, -_EXP_ODD, even)
+    return above / fma(tirx.reinterpret(x.ty, (127 - power) * (1 << 23)), below, above)
 
 
 def _abs(x: Expr) -> Expr:
@@ -106,7 +123,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "mul": lambda _, a, b: a * b,
     "neg": lambda _, x: x * _like(x, -1),
     "quantize": _quantize,
-    "sigmoid": lambda code, x: _like(x, 1) / (_like(x, 1) + exp(code, x * _like(x, -1))),
+    "sigmoid": _sigmoid,
     "sqrt": lambda _, x: tirx.sqrt(x),
     "sub": lambda _, a, b: a - b,
     "tanh": _tanh,

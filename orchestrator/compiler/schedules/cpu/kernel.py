@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from tvm import tirx
+
 from orchestrator.compiler.graph.specs import Spec, Term
 from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.compiler.schedules.cpu.code import Code, Expr, cast, flat_buffer, lanes_of, load, splat
 from orchestrator.compiler.schedules.cpu.functions import FUNCTIONS, quantize_to_store
 
 _FAR_FROM = 64 * 1024  # floats; a smaller tensor is likely to be in a near cache
+_LONG = ("erf", "exp", "sigmoid", "tanh")
 _QUANTIZED = ("int8", "uint8", "int16", "uint16")
 
 
@@ -39,11 +42,23 @@ class KernelCode(Code):
 
     def finish(self, value: Expr, at: Sequence[Expr], axis: int = -1) -> None:
         """Store the formula of a vector of the core's results, which runs from `at` along `axis`."""
-        lanes, out = lanes_of(value), self.spec.out
-        pairs = zip(self.operands, self.spec.operands, strict=True)
-        given = [load(buffer, access.at(at), lanes, access.strides[axis]) for buffer, access in pairs]
+        self.finish_each(value, [at], axis)
+
+    def finish_each(self, value: Expr, places: Sequence[Sequence[Expr]], axis: int = -1) -> None:
+        """The same for several vectors that are joined into one, so that their instructions alternate."""
+        lanes, out = lanes_of(value) // len(places), self.spec.out
+        given = [
+            _lanes([load(buffer, a.at(at), lanes, a.strides[axis]) for at in places], 0, lanes_of(value))
+            for buffer, a in zip(self.operands, self.spec.operands, strict=True)
+        ]
         result = self.evaluate(self.spec.formula, value, given, out.dtype in _QUANTIZED)
-        self.store(self.out, out.at(at), cast(result, out.dtype), out.strides[axis])
+        for i, at in enumerate(places):
+            part = _lanes([result], i * lanes, lanes)
+            self.store(self.out, out.at(at), cast(part, out.dtype), out.strides[axis])
+
+    def together(self, lanes: int) -> int:
+        """The vectors to finish at once. One alone would leave the core waiting on a long polynomial."""
+        return 4 if lanes >= 4 and any(term.op in _LONG for term in self.spec.formula) else 1
 
     def evaluate(
         self, formula: Sequence[Term], value: Expr, given: Sequence[Expr], narrow: bool = False
@@ -66,3 +81,10 @@ class KernelCode(Code):
     def done(self) -> PrimFunc:
         weights = [] if self.weights is None else [self.weights]
         return self.function([*self.inputs, *weights, *self.operands, self.out])
+
+
+def _lanes(vectors: list[Expr], first: int, count: int) -> Expr:
+    """A run of the lanes of `vectors`, laid end to end."""
+    if len(vectors) == 1 and count == lanes_of(vectors[0]):
+        return vectors[0]
+    return tirx.Shuffle(vectors, list(range(first, first + count)))

@@ -77,8 +77,7 @@ def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
                 if tiling.prefetch:
                     sums.prefetch(packed, number, depth, k, turn, tiling.block)
                 sums.step_packed(code.inputs[0], at, offsets, packed, number * depth + k)
-        for value, row, column in sums.results(panel, columns):
-            code.finish(value, [*b, first + row, column])
+        sums.finish(panel, columns, lambda row, column: [*b, first + row, column])
     return code.done()
 
 

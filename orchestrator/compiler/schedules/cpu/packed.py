@@ -82,8 +82,7 @@ def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
                 for parts, wholes in zip(sums.sums, totals.sums, strict=True):
                     for part, whole, scale in zip(parts, wholes, scales, strict=False):
                         whole.set(fma(part.get(), scale, whole.get()))
-            for value, row, column in totals.results(panel, columns):
-                code.finish(value, [*b, first + row, column])
+            totals.finish(panel, columns, lambda row, column: [*b, first + row, column])
     return code.done()
 
 

@@ -27,6 +27,7 @@ from orchestrator.compiler.schedules.cpu.code import (
     start_of,
 )
 from orchestrator.compiler.schedules.cpu.dots import DOTS
+from orchestrator.compiler.schedules.cpu.kernel import KernelCode
 from orchestrator.compiler.schedules.cpu.machine import Machine
 
 _MAX_ROWS = 8  # more rows at a power-of-two stride evict each other from an 8-way cache
@@ -166,7 +167,7 @@ def each_tile(
 class Sums:
     """The accumulators of a tile."""
 
-    def __init__(self, code: Code, tile: Tile) -> None:
+    def __init__(self, code: KernelCode, tile: Tile) -> None:
         self.code, self.tile = code, tile
         self.dtype = "int32" if isinstance(tile, IntegerTile) else "float32"
         zero = splat(0, tile.lanes, self.dtype)
@@ -221,14 +222,20 @@ class Sums:
             for vector, total in enumerate(sums):
                 self.code.store(buffer, at(row, vector), total.get())
 
-    def results(self, panel: Expr, columns: int) -> Iterator[tuple[Expr, Expr, Expr]]:
-        """Visit (value, row, first column). It is a loop, so that a long formula is compiled only once."""
+    def finish(
+        self, panel: Expr, columns: int, at: Callable[[Expr, Expr], list[Expr]], axis: int = -1
+    ) -> None:
+        """Store each result at its (row, column). It is a loop, so that a long formula is compiled seldom."""
         code, tile = self.code, self.tile
         spilled = code.local(tile.rows * tile.width, self.dtype)
         self.store(spilled, lambda row, vector: row * tile.width + vector * tile.lanes)
-        # Two vectors at once share the instructions that narrow them, and hide each other's latency.
-        joined = 2 if tile.vectors % 2 == 0 and columns >= tile.width else 1
-        with code.grid(tile.vectors // joined, tile.rows) as (part, row):
-            lanes = min(joined * tile.lanes, columns)
-            value = load(spilled, row * tile.width + part * joined * tile.lanes, lanes)
-            yield value, row, code.let(tile.column(panel, part * joined, columns))
+        together, joined, height = code.together(tile.lanes), 1, 1
+        if columns >= tile.width and together > 1:
+            joined, height = tile.vectors, max(together // tile.vectors, 1)
+        elif columns >= tile.width and tile.vectors % 2 == 0:
+            joined = 2  # they share the instructions that narrow them
+        with code.loop(tile.vectors // joined) as part:
+            column, lanes = code.let(tile.column(panel, part * joined, columns)), joined * tile.lanes
+            for row, count in code.strips(tile.rows, height):
+                value = load(spilled, row * tile.width + part * lanes, count * min(lanes, columns))
+                code.finish_each(value, [at(row + i, column) for i in range(count)], axis)

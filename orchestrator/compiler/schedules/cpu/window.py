@@ -103,11 +103,11 @@ def emit(spec: Spec, params: Params) -> PrimFunc:
             results = code.local(params.pixels * lanes)
             for pixel, total in enumerate(sums):
                 code.store(results, pixel * lanes, total.get())
-            with code.loop(params.pixels) as pixel:
-                value = load(results, pixel * lanes, lanes)
+            for pixel, count in code.strips(params.pixels, code.together(lanes) if kind == "conv" else 1):
+                value = load(results, pixel * lanes, count * lanes)
                 if kind.endswith("mean"):
                     value = value / splat(_count(spec, window, kind, y, x + pixel), lanes)
-                code.finish(value, [n, channel, y, x + pixel], axis=1)
+                code.finish_each(value, [[n, channel, y, x + pixel + i] for i in range(count)], axis=1)
     return code.done()
 
 

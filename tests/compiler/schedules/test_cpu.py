@@ -39,6 +39,9 @@ def convolutions(c):
     for mode in ("SAME_UPPER", "SAME_LOWER", "VALID"):
         c.expect(c.op("Conv", c.input(1, 2, 9, 10), c.weights(4, 2, 4, 3), auto_pad=mode, strides=[2, 2]))
     c.expect(c.op("Conv", c.image(2, 37, 5, 9), c.weights(45, 37, 1, 1)))
+    for filters, channels, size, groups in [(32, 16, 1, 1), (24, 16, 3, 1), (16, 1, 3, 16)]:  # long formulas
+        y = c.op("Conv", c.image(1, 16, 9, 9), c.weights(filters, channels, size, size), group=groups)
+        c.expect(c.op("Add", c.op("Sigmoid", y), c.image(1, filters, 10 - size, 10 - size)))
     c.expect(c.op("Conv", c.image(1, 8, 5, 9), c.weights(9, 8, 1, 1), pads=[1, 0, 0, 2]))
     c.expect(c.op("Conv", c.image(1, 150, 27, 39), c.weights(130, 150, 3, 3), strides=[2, 2], pads=[1] * 4))
 

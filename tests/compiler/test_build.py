@@ -88,11 +88,11 @@ def test_with_no_linker_at_all_the_error_names_the_extra(network, tmp_path, monk
 def test_one_message_lists_every_unsupported_operator(tmp_path, schedule):
     c = Cases()
     x, out = c.input(2, 2), helper.make_tensor_value_info("y", TensorProto.FLOAT, [])
-    body = helper.make_graph([helper.make_node("Det", [x], ["y"])], "body", [], [out])
+    body = helper.make_graph([helper.make_node("Multinomial", [x], ["y"])], "body", [], [out])
     c.expect(c.op("Relu", x, domain="org.example"))
     c.expect(c.op("If", c.given(True), then_branch=body, else_branch=body))
     message = failure(c, tmp_path, schedule=schedule)
-    assert "Det, org.example.Relu" in message and "--runtimes onnxruntime" in message
+    assert "Multinomial, org.example.Relu" in message and "--runtimes onnxruntime" in message
 
 
 def test_a_form_that_tvm_cannot_convert_is_named_and_prints_nothing(tmp_path, capfd):

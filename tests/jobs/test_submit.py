@@ -100,11 +100,10 @@ def test_mismatched_outputs_make_the_run_wrong_and_unranked(model, private_home,
 
 
 def test_an_unsupported_operator_fails_its_run_and_the_baseline_still_runs(tmp_path):
-    det = save_model(
-        tmp_path / "det.onnx", [helper.make_node("Det", ["x"], ["y"])], {"x": [1, 3, 3]}, {"y": [1]}
-    )
-    ours, baseline = submit(det, "--runtimes", "tvm,onnxruntime", status=1)
-    assert ours["status"] == "failed" and "Det" in ours["error"]
+    nodes = [helper.make_node("Multinomial", ["x"], ["n"]), helper.make_node("Cast", ["n"], ["y"], to=1)]
+    drawn = save_model(tmp_path / "drawn.onnx", nodes, {"x": [1, 3]}, {"y": [1, 1]})
+    ours, baseline = submit(drawn, "--runtimes", "tvm,onnxruntime", status=1)
+    assert ours["status"] == "failed" and "Multinomial" in ours["error"]
     assert baseline["status"] == "ok"
 
 

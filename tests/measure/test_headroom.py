@@ -55,7 +55,7 @@ def test_an_unknown_rate_is_not_guessed(hardware):
 def test_shares_of_a_card(operator, bandwidth):
     ready = SimpleNamespace(
         artifact=SimpleNamespace(kernels=[Kernel("k", "ruled", (operator,), "", 2, 2560 * 1063 * 1000)]),
-        cell=SimpleNamespace(workload=SimpleNamespace(precision="fp32", tokens=None)),
+        cell=SimpleNamespace(workload=SimpleNamespace(precision="fp32", tokens=None, traffic=None)),
         model=SimpleNamespace(total_size=95 * 10**6),
         feed=SimpleNamespace(size=10**6),
     )

@@ -27,7 +27,7 @@ from orchestrator.request import (
     parse_sweeps,
     percentage,
 )
-from orchestrator.text import cell_label
+from orchestrator.text import cell_label, split_commas
 from orchestrator.values import NO_DEVICE_CODES, Profile, Reporter, Run, ignore
 
 PathLike = str | os.PathLike[str]
@@ -79,7 +79,7 @@ def _several(value: Any) -> tuple[Any, ...]:
 
 def _words(value: Any) -> tuple[str, ...]:
     """The items of a list, which may be text as on the command line."""
-    return tuple(filter(None, (word.strip() for each in _several(value) for word in str(each).split(","))))
+    return split_commas(map(str, _several(value)))
 
 
 # From what a program passes to what a Request holds, by the kind of option.

@@ -62,7 +62,7 @@ class ModelEntry:
 class Option:
     """How a field of a Request is given: as a flag, as a suite's key, and as a keyword of `submit`."""
 
-    key: str  # in a suite; the flag has - for _
+    key: str  # in a suite
     kind: Literal[
         "words",
         "sizes",
@@ -83,6 +83,10 @@ class Option:
     ]
     metavar: str | None
     help: str
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.key.replace("_", "-")
 
 
 def _option(default: Any, *option: Any) -> Any:
@@ -254,8 +258,8 @@ class Request:
         if self.streams and not self.traffics:
             raise InputError("--streams is for a run under load; add --rate or --max-latency")
         for name in (name for name in _NOT_WITH_LOAD if self.traffics and getattr(self, name)):
-            flag = OPTIONS[name].key.replace("_", "-")
-            raise InputError(f"--{flag} does not go with --rate or --max-latency; submit it apart")
+            flag = OPTIONS[name].flag
+            raise InputError(f"{flag} does not go with --rate or --max-latency; submit it apart")
 
     @property
     def traffics(self) -> list[Traffic]:
@@ -278,8 +282,8 @@ class Request:
             )
         for name in _NOT_WITH_TOKENS:
             if any(getattr(each, name, None) for each in (self, *entries)):
-                flag = OPTIONS[name].key.replace("_", "-")
-                raise InputError(f"--{flag} has no use with --prompt-tokens and --new-tokens; drop it")
+                flag = OPTIONS[name].flag
+                raise InputError(f"{flag} has no use with --prompt-tokens and --new-tokens; drop it")
         if lacking := [name for name in self.runtimes if name in RUNTIMES and not RUNTIMES[name].decoders]:
             raise InputError(f"orch cannot generate tokens with {lacking[0]}; drop it from --runtimes")
         return dataclasses.replace(self, prompt_tokens=tuple(dict.fromkeys(prompts)), new_tokens=new)

@@ -156,6 +156,11 @@ def listed(names: Iterable[str], limit: int = 8) -> str:
     return ", ".join(shown[:limit]) + (f" and {len(shown) - limit} more" if len(shown) > limit else "")
 
 
+def split_commas(values: Iterable[str] | None) -> tuple[str, ...]:
+    """The items of a repeated flag's values: `--flag a,b --flag c` is a, b, c."""
+    return tuple(word.strip() for value in values or () for word in value.split(",") if word.strip())
+
+
 def shape_text(shape: Iterable[object]) -> str:
     return "x".join(map(one_line, shape)) or "a scalar"
 

@@ -23,6 +23,7 @@ from orchestrator.report.json.comparisons import pair_record
 from orchestrator.report.terminal.comparisons import matching_summary, standings_summary
 from orchestrator.report.terminal.tables import pair_summary
 from orchestrator.request import milliseconds
+from orchestrator.text import split_commas
 
 
 def compare(
@@ -54,7 +55,7 @@ def compare(
     json: Json = False,
 ) -> None:
     """Compare devices by their latest runs, or two runs, jobs or tags."""
-    words, names = subjects or [], parsing.words(devices)
+    words, names = subjects or [], split_commas(devices)
     summaries.check_markdown(markdown)
     names = () if "all" in map(str.lower, names) else names
     if len(words) > 1 and comparing.any_ref(words, db):

@@ -13,6 +13,7 @@ from orchestrator.cli import parsing
 from orchestrator.cli.options import Config, Json
 from orchestrator.cli.output import note, print_json, show
 from orchestrator.errors import NoAnswerError
+from orchestrator.text import split_commas
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -66,7 +67,7 @@ def doctor(
     from orchestrator.report.terminal.layout import Line
 
     findings = []
-    for finding in examine(config, parsing.words(devices)):
+    for finding in examine(config, split_commas(devices)):
         findings.append(finding)
         if not json:
             show(

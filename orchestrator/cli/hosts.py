@@ -14,7 +14,7 @@ from orchestrator.cli import parsing
 from orchestrator.cli.output import note
 from orchestrator.cli.streams import end_with_the_reader
 from orchestrator.errors import NoAnswerError, OrchError
-from orchestrator.text import visible
+from orchestrator.text import split_commas, visible
 
 if TYPE_CHECKING:
     from orchestrator.fleet.hub.files import MemberStatus
@@ -77,7 +77,7 @@ def choose(
     from orchestrator.fleet import config as fleet_config
 
     file = fleet_config.locate(config)
-    return file, admin.choose(file, parsing.words(names), host, gpu)
+    return file, admin.choose(file, split_commas(names), host, gpu)
 
 
 def print_states(states: Sequence["MemberStatus"]) -> None:

@@ -5,22 +5,18 @@ from collections.abc import Sequence
 
 from orchestrator.errors import InputError, OrchError
 from orchestrator.history.batches import PERCENTILES
-
-
-def words(values: Sequence[str] | None) -> tuple[str, ...]:
-    """Split a repeated flag's values at commas: `--flag a,b --flag c` is a, b, c."""
-    return tuple(word.strip() for value in values or () for word in value.split(",") if word.strip())
+from orchestrator.text import split_commas
 
 
 def batches(values: Sequence[str] | None) -> tuple[int, ...]:
-    if bad := [word for word in words(values) if not (word.isdecimal() and len(word) < 10)]:
+    if bad := [word for word in split_commas(values) if not (word.isdecimal() and len(word) < 10)]:
         raise InputError(f'--batch "{bad[0]}" is not a batch size; write it as in --batch 1,8,16')
-    return tuple(int(word) for word in words(values))
+    return tuple(int(word) for word in split_commas(values))
 
 
 def counts(values: Sequence[str]) -> tuple[int | str, ...]:
     """Whole numbers. Any other word is kept, for the request's check to refuse."""
-    return tuple(int(word) if word.isdecimal() and len(word) < 10 else word for word in words(values))
+    return tuple(int(word) if word.isdecimal() and len(word) < 10 else word for word in split_commas(values))
 
 
 def complete_model(incomplete: str) -> list[str]:

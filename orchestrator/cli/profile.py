@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator import api
-from orchestrator.cli import parsing
 from orchestrator.cli.options import Config, Db, Json
 from orchestrator.cli.output import note
 from orchestrator.cli.profiles import TOP, Top, Trace, check_trace, present
 from orchestrator.cli.request import Given, OptionalModels, flag, with_options
 from orchestrator.errors import InputError, NoAnswerError
 from orchestrator.request import BUILD_OPTIONS, PROFILE_OPTIONS, PROFILE_TIME_S, Request
+from orchestrator.text import split_commas
 from orchestrator.values import NO_DEVICE_CODES, Profile, Reporter
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def profile(
     from orchestrator.profiling.requests import profile_models
     from orchestrator.text import cell_label
 
-    refs = parsing.words(run)
+    refs = split_commas(run)
     if refs and (extra := ["MODEL"] if models else [flag(name) for name in BUILD_OPTIONS if name in given]):
         raise InputError(f"--run profiles an artifact as it was built; leave out {extra[0]}")
     if not (refs or models):

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli import output, parsing
+from orchestrator.cli import output
 from orchestrator.cli.options import Db, Device, Json, Model
 from orchestrator.errors import InputError
+from orchestrator.text import split_commas
 from orchestrator.values import Profile
 
 if TYPE_CHECKING:
@@ -133,7 +134,7 @@ def _write_trace(profiles: Sequence[Profile], path: Path) -> None:
 
 def _ids(store: "Store", given: Sequence[str]) -> list[int]:
     ids = []
-    for word in parsing.words(given) or ("",):
+    for word in split_commas(given) or ("",):
         if re.fullmatch("[0-9]{1,30}", word):
             ids.append(int(word))
         elif word.lower() != "latest":

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli import parsing
 from orchestrator.cli.hosts import AcceptHostKey, Card, Host, Names, choose, consent, print_states, raise_last
 from orchestrator.cli.options import Config
 from orchestrator.cli.output import note
 from orchestrator.cli.tracker import warn_of_exposure
 from orchestrator.errors import OrchError
+from orchestrator.text import split_commas
 
 if TYPE_CHECKING:
     from orchestrator.fleet.admin import SetUp
@@ -50,15 +50,15 @@ def add(
 
     file = fleet_config.locate(config)
     control.check_can_host(file)
-    picked = [int(word) if word.isdecimal() else word for word in parsing.words(cores)]
+    picked = [int(word) if word.isdecimal() else word for word in split_commas(cores)]
     shared = {
         "threads": threads,
         "cores": picked or None,
-        "runtimes": list(parsing.words(runtimes)) or None,
+        "runtimes": list(split_commas(runtimes)) or None,
         "python": python,
     }
     hosts: Sequence[str | None] = ssh or (None,)
-    asked = [{"ssh": host, "gpu": card, **shared} for host in hosts for card in parsing.words(gpu) or [None]]
+    asked = [{"ssh": host, "gpu": card, **shared} for host in hosts for card in split_commas(gpu) or [None]]
     new = roster.from_flags(device, asked)
     here = {device: fleet_config.DeviceConfig.model_validate({"workers": [each.config for each in new]})}
     private.require_startable(here, [device])

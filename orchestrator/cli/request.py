@@ -10,6 +10,7 @@ import typer
 
 from orchestrator.cli import parsing
 from orchestrator.request import OPTIONS, duration, milliseconds, number, parse_sweeps, parse_tags, percentage
+from orchestrator.text import split_commas
 
 Command = Callable[..., None]
 Given = dict[str, Any]  # fields of a Request
@@ -31,7 +32,7 @@ def _shapes(texts: list[str]) -> Any:
 
 # For each kind of option: the type that typer reads, and what makes a field of that.
 _KINDS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
-    "words": (list[str], parsing.words),
+    "words": (list[str], split_commas),
     "sizes": (list[str], parsing.batches),
     "counts": (list[str], parsing.counts),
     "shapes": (list[str], _shapes),
@@ -43,7 +44,7 @@ _KINDS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "duration": (str, duration),
     "percent": (str, percentage),
     "number": (float, float),
-    "numbers": (list[str], lambda texts: tuple(map(number, parsing.words(texts) or ("",)))),
+    "numbers": (list[str], lambda texts: tuple(map(number, split_commas(texts) or ("",)))),
     "latency": (str, milliseconds),
     "integer": (int, int),
     "switch": (bool, bool),
@@ -75,7 +76,7 @@ def with_options(*names: str, **helps: str) -> Callable[[Command], Command]:
 
 
 def flag(name: str) -> str:
-    return "--" + OPTIONS[name].key.replace("_", "-")
+    return OPTIONS[name].flag
 
 
 def _flag(name: str, help: str | None) -> inspect.Parameter:

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from orch_worker.tracker_client import NotAdmittedError
-from orchestrator.cli import parsing
 from orchestrator.cli.hosts import AcceptHostKey, Follow, Lines, consent, print_logs
 from orchestrator.cli.options import Config, Json
 from orchestrator.cli.output import note, print_json
 from orchestrator.errors import InputError, NoAnswerError
+from orchestrator.text import split_commas
 
 app = typer.Typer(help="Run the hub: a tracker, and a link to each host.", rich_markup_mode=None)
 
@@ -100,7 +100,7 @@ def allow(
     """Let teammates use the hub, and print who may."""
     from orchestrator.fleet import admin
 
-    allowed = admin.allow(config, parsing.words(names), remove)
+    allowed = admin.allow(config, split_commas(names), remove)
     print("the hub admits " + ("every account" if "*" in allowed else ", ".join(["its owner", *allowed])))
 
 

@@ -216,7 +216,7 @@ class DeviceRunner:
 
     def _peak_probe(self, run: Run, artifact: Artifact) -> PeakProbe | None:
         workload, on_cpu = run.cell.workload, targets.kind_of(artifact.target) == "llvm"
-        plain = on_cpu and workload.precision == "fp32" and not workload.tokens
+        plain = on_cpu and workload.precision == "fp32" and headroom.has_shares(workload)
         if not (plain and headroom.flops_of(artifact) >= headroom.FEWEST_FLOPS):
             return None
         return self._session.builder.peak_probe(artifact.target).result()

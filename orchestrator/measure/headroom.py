@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from orchestrator.measure.values import ReadyRun
-from orchestrator.values import Artifact, Peak
+from orchestrator.values import Artifact, Peak, Workload
 
 FEWEST_FLOPS = 10**8  # of a run for which a CPU's peak is worth the time that it takes to measure
 
@@ -51,16 +51,21 @@ def flops_of(artifact: Artifact) -> int:
     return sum(each.calls * each.flops // (4 if "winograd" in each.name else 1) for each in artifact.kernels)
 
 
+def has_shares(workload: Workload) -> bool:
+    """Whether a sample is the time of one inference, which a share of a limit needs."""
+    return not (workload.tokens or workload.traffic)
+
+
 def shares(
     ready: ReadyRun, hardware: Mapping[str, Any], cpu_gflops: float | None, seen: Mapping[str, Any], ms: float
 ) -> dict[str, float]:
     """The telemetry `of_compute_limit` and `of_bandwidth_limit`, as far as they are known."""
     artifact, workload, found = ready.artifact, ready.cell.workload, {}
-    if not artifact or workload.tokens or workload.traffic:
+    if not artifact or not has_shares(workload):
         return {}
     gflops = of_card(hardware, workload.precision).gflops if "gpu" in hardware else cpu_gflops
-    if gflops and flops_of(artifact):
-        found["of_compute_limit"] = flops_of(artifact) / ms / 1e6 / gflops
+    if gflops and (flops := flops_of(artifact)):
+        found["of_compute_limit"] = flops / ms / 1e6 / gflops
     mhz, bits = seen.get("gpu_memory_clock_mhz"), seen.get("gpu_memory_bus_bits")
     # Of a table that is looked up, only some rows are read.
     if mhz and bits and not any("Gather" in each.operators for each in artifact.kernels):

@@ -15,6 +15,7 @@ from orchestrator.compiler.graph.specs import Core
 
 Array = NDArray[Any]
 BYTES = ("int8", "uint8")
+STANDARD_DOMAINS = ("", "ai.onnx")
 OWN = "orch"  # the domain of the foreign nodes that the host runs
 
 

@@ -11,11 +11,19 @@ from onnx import helper, numpy_helper
 from orch_worker import decoders, weights
 from orchestrator.compiler.graph import caches, dynamic, expansions
 from orchestrator.compiler.graph.expansions import qdq
-from orchestrator.compiler.graph.ir import Array, Foreign, Graph, Node, NoRule, attributes, subgraphs
+from orchestrator.compiler.graph.ir import (
+    STANDARD_DOMAINS,
+    Array,
+    Foreign,
+    Graph,
+    Node,
+    NoRule,
+    attributes,
+    subgraphs,
+)
 from orchestrator.errors import BuildError
 from orchestrator.values import PINNED
 
-STANDARD_DOMAINS = ("", "ai.onnx")
 _SHAPE_DATA_LIMIT = 1024  # elements; a larger constant is a weight, and decides no shape
 
 

@@ -8,8 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from orchestrator.compiler.graph import resize, windows
-from orchestrator.compiler.graph.ir import Broadcast, Foreign, Graph, Node, NoRule, Reshape, Slice, require
-from orchestrator.compiler.graph.load import STANDARD_DOMAINS
+from orchestrator.compiler.graph.ir import (
+    STANDARD_DOMAINS,
+    Broadcast,
+    Foreign,
+    Graph,
+    Node,
+    NoRule,
+    Reshape,
+    Slice,
+    require,
+)
 from orchestrator.compiler.graph.rewriter import Rewriter
 from orchestrator.compiler.graph.specs import Concat, Gather, MatMul, Normalize, Reduce, Softmax
 

@@ -12,8 +12,8 @@ from tvm.relax.frontend.onnx import onnx_frontend
 
 from orch_worker.decoders import DOMAIN
 from orchestrator.compiler.graph import expansions
-from orchestrator.compiler.graph.ir import Foreign, attributes, subgraphs
-from orchestrator.compiler.graph.load import STANDARD_DOMAINS, opset_of
+from orchestrator.compiler.graph.ir import STANDARD_DOMAINS, Foreign, attributes, subgraphs
+from orchestrator.compiler.graph.load import opset_of
 from orchestrator.errors import BuildError
 from orchestrator.text import node_text
 from orchestrator.values import SELECTIONS

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from orch_worker import decoders
 from orch_worker.decoders import DOMAIN
@@ -155,7 +155,9 @@ def _score_last(graph: GraphProto) -> None:
         while node.op_type in ("Cast", "Identity"):
             node = makers[node.input[0]]
         whole, last = f"{name}.whole", f"{name}.last"
-        bounds = [_constant(f"{name}.{i}", np.array([n])) for i, n in enumerate((-1, 2**31 - 1, 1))]
+        bounds = [
+            graphs.constant_node(f"{name}.{i}", np.array([n])) for i, n in enumerate((-1, 2**31 - 1, 1))
+        ]
         if node.op_type in ("MatMul", "MatMulNBits"):
             whole, node.input[0], at = node.input[0], last, nodes.index(node)
         else:
@@ -164,10 +166,6 @@ def _score_last(graph: GraphProto) -> None:
         graphs.set_nodes(graph, [*nodes[:at], *bounds, cut, *nodes[at:]])
     if graph.output[0].type.HasField("tensor_type"):
         graph.output[0].type.tensor_type.ClearField("shape")
-
-
-def _constant(name: str, value: NDArray[Any]) -> NodeProto:
-    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value))
 
 
 class _Phase:
@@ -196,7 +194,7 @@ class _Phase:
         """Start from an empty past, and copy what the prompt leaves into the cache."""
         self._give(inputs, {"input_ids": _TOKENS}, 0)
         for (past, (batch, heads, _, size)), present in zip(self._shapes.items(), presents, strict=True):
-            self._first.append(_constant(past, np.zeros((batch, heads, 0, size), np.float32)))
+            self._first.append(graphs.constant_node(past, np.zeros((batch, heads, 0, size), np.float32)))
             self._results.append(written := f"{present}.written")
             at = max(i for i, node in enumerate(self._nodes) if present in node.output) + 1
             self._nodes.insert(at, self._append(present, past, written))
@@ -250,11 +248,13 @@ class _Phase:
                     self._op("Cast", computed[name], out=name, to=kind)
             else:
                 value = decoders.given(name, np.zeros(self._tokens), position)
-                self._first.append(_constant(name, np.asarray(value, each.dtype)))
+                self._first.append(graphs.constant_node(name, np.asarray(value, each.dtype)))
 
     def _op(self, kind: str, *inputs: str | NDArray[Any], out: str = "", **attributes: Any) -> str:
         names = [x if isinstance(x, str) else f"orch.{len(self._first)}.{i}" for i, x in enumerate(inputs)]
-        self._first += (_constant(n, x) for n, x in zip(names, inputs, strict=True) if not isinstance(x, str))
+        self._first += (
+            graphs.constant_node(n, x) for n, x in zip(names, inputs, strict=True) if not isinstance(x, str)
+        )
         self._first.append(helper.make_node(kind, names, [out or f"orch.{len(self._first)}"], **attributes))
         return str(self._first[-1].output[0])
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper, numpy_helper, version_converter
 
 Shapes = dict[str, tuple[int | None, ...]]  # None: a size that inference could not find
@@ -104,6 +105,10 @@ def _attribute_tensors(node: NodeProto) -> Iterator[TensorProto]:
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
     return next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), default)
+
+
+def constant_node(name: str, value: ArrayLike) -> NodeProto:
+    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.asarray(value)))
 
 
 def constant_value(node: NodeProto) -> TensorProto | None:

@@ -2,9 +2,8 @@
 
 import math
 
-import numpy as np
 from numpy.typing import ArrayLike
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from orchestrator.models import seeded
 from orchestrator.models.graph import graphs
@@ -38,7 +37,7 @@ def fix(model: ModelProto, shapes: graphs.Shapes) -> None:
         values = seeded.uniform(f"noise {place}", sizes if sizes == shape else (_PERIOD,), deviation, mean)
         drawn = f"{name}.orch.drawn" if node.op_type == "Bernoulli" else name
         if sizes == shape:
-            replaced[name] = [_constant(drawn, values)]
+            replaced[name] = [graphs.constant_node(drawn, values)]
         elif node.input:
             replaced[name] = _repeated(drawn, values, node.input[0])
         if drawn != name:
@@ -52,10 +51,6 @@ def fix(model: ModelProto, shapes: graphs.Shapes) -> None:
         )
 
 
-def _constant(name: str, value: ArrayLike) -> NodeProto:
-    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.asarray(value)))
-
-
 def _repeated(name: str, values: ArrayLike, like: str) -> list[NodeProto]:
     """Nodes that fill the shape of `like`, which only a run knows, with these values over and over."""
     constants = {"values": values, "zero": 0, "one": 1, "period": _PERIOD}
@@ -67,7 +62,7 @@ def _repeated(name: str, values: ArrayLike, like: str) -> list[NodeProto]:
     }
     own = {part: f"{name}.orch.{part}" for part in (*constants, *steps, "size", "shape")} | {"": name}
     return [
-        *(_constant(own[part], value) for part, value in constants.items()),
+        *(graphs.constant_node(own[part], value) for part, value in constants.items()),
         *(helper.make_node(kind, [like], [own[kind.lower()]]) for kind in graphs.OF_SHAPES),
         *(helper.make_node(kind, [own[i] for i in reads], [own[p]]) for p, (kind, *reads) in steps.items()),
     ]

@@ -49,7 +49,7 @@ def _cells(run: Run) -> list[str]:
             text.number(latency.median),
             text.interval(latency),
             text.number(p99) if (p99 := known_p99(run)) else "unknown",
-            text.number(measurement.load.served_per_s if measurement.load else rate),
+            text.number(rate),
         ]
         if measurement.load and measurement.load.p50_ms is None:  # as under overload
             times[:2] = "unknown", ""

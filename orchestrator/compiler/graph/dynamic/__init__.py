@@ -11,7 +11,7 @@ import onnx
 
 from orchestrator.compiler.graph.dynamic import control, formulas, moves, padding, selections, shapes
 from orchestrator.compiler.graph.dynamic.sizes import Nodes, Padded, Size, Sizer
-from orchestrator.compiler.graph.ir import Array, Graph, NoRule, require
+from orchestrator.compiler.graph.ir import STANDARD_DOMAINS, Array, Graph, NoRule, require
 from orchestrator.errors import BuildError
 from orchestrator.text import node_text
 from orchestrator.values import PINNED, STEPS
@@ -51,7 +51,7 @@ def load(graph: Graph, nodes: Nodes, add: Add) -> None:
 def _replaced(s: Sizer) -> bool:
     """Whether the node has to do with such shapes. If so, it is now in the graph."""
     proto, graph = s.proto, s.graph
-    kind = proto.op_type if proto.domain in ("", "ai.onnx") else ""
+    kind = proto.op_type if proto.domain in STANDARD_DOMAINS else ""
     reads_padded = any(name in s.padded for name in proto.input)
     reads_sizes = bool(kind) and any(name in s.values for name in proto.input)
     if fixed := [name for name in proto.output if name + PINNED in graph.constants]:

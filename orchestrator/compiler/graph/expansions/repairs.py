@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 from orchestrator.compiler.graph.expansions.writer import Forms, Writer
 from orchestrator.compiler.graph.ir import require
 from orchestrator.errors import BuildError
-from orchestrator.text import quoted
+from orchestrator.text import node_text
 
 _REPAIRED = "repaired"  # as the doc string of a node that stands for one of its own operator
 
@@ -97,7 +97,7 @@ def _average(w: Writer, x: str) -> None:
         given.get("ceil_mode") and given.get("count_include_pad") and max(given.get("dilations", [1])) > 1
     )
     raise BuildError(
-        f"cannot compile the AveragePool node {quoted(w.proto.name or w.out)}: in 3-D with dilations and "
+        f"cannot compile {node_text(w.proto)}: in 3-D with dilations and "
         "ceil_mode, runtimes disagree on what count_include_pad counts; export it without one of the three"
     )
 

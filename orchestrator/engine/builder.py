@@ -5,7 +5,7 @@ import json
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from orch_worker.host.locks import LockError
 from orch_worker.protocol import FaultError
 from orchestrator.compiler.key import artifact_key
 from orchestrator.compiler.records import UNTUNED, Tuning
+from orchestrator.compiler.taps import Tap
 from orchestrator.compiler.target import targets
 from orchestrator.engine import entries, libraries, peak, references
 from orchestrator.engine.prepared import Prepared
@@ -28,7 +29,7 @@ from orchestrator.home import home, log_file
 from orchestrator.measure.fidelity import Yardstick
 from orchestrator.measure.values import PeakProbe, Reference
 from orchestrator.text import workload_label
-from orchestrator.values import Artifact, Blob, Kernel, Progress, Reporter, Target
+from orchestrator.values import Artifact, Blob, Check, Kernel, Progress, Reporter, Target
 
 T = TypeVar("T")
 
@@ -82,6 +83,16 @@ class Builder:
                 plain.result(), prepared, self._cache, self._processes, self._result
             ),
         )
+
+    def taps(self, prepared: Prepared, artifact: Artifact) -> Future[list[Tap]]:
+        return self._once(
+            ("taps", artifact.key),
+            lambda: references.taps(prepared, artifact, self._cache, self._processes, self._result),
+        )
+
+    def layer_mismatch(self, prepared: Prepared, taps: Sequence[Tap], results: Path) -> Future[Check | None]:
+        given = prepared, taps, results, self._cache, self._processes, self._result
+        return self._once(results, lambda: references.layer_mismatch(*given))
 
     def yardstick(self, prepared: Prepared) -> Future[Yardstick]:
         """What gives a workload's runs their fidelity and accuracy."""

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     import orchestrator.compiler.search.extract_tasks
     import orchestrator.engine.build_child
     import orchestrator.measure.benchmark
+    import orchestrator.measure.layers
     import orchestrator.measure.profile
     import orchestrator.measure.reference
+    import orchestrator.measure.taps
     import orchestrator.measure.trials
 else:
     orchestrator = Unimported("orchestrator")
@@ -24,12 +26,14 @@ else:
 DESCRIBE = orchestrator.measure.benchmark.describe
 BENCHMARK = orchestrator.measure.benchmark.measure
 PROFILE = orchestrator.measure.profile.profile
+READ_TAPS = orchestrator.measure.taps.read
 TIME_KERNELS = orchestrator.measure.trials.profile
 TIME_CANDIDATES = orchestrator.measure.trials.time_candidates
 AB_TEST = orchestrator.measure.trials.ab_test
 
 # These take (link, ...), and fork from "build".
 BUILD = orchestrator.engine.build_child.run
+FIND_TAPS = orchestrator.engine.build_child.taps
 BUILD_PEAK_PROBE = orchestrator.compiler.peak.build
 EXTRACT_TASKS = orchestrator.compiler.search.extract_tasks.run
 COMPILE_CANDIDATES = orchestrator.compiler.search.compile.compile_all
@@ -39,6 +43,7 @@ PROPOSE_CANDIDATES = orchestrator.compiler.search.compile.ask
 # These fork from "reference".
 REFERENCE = orchestrator.measure.reference.compute
 ROUNDING = orchestrator.measure.reference.rounding
+LAYER_MISMATCH = orchestrator.measure.layers.mismatch
 NATIVELY = orchestrator.measure.reference.natively
 
 # What each parent imports once for all its children, and its environment.

@@ -1,6 +1,6 @@
 """Reference outputs, and the programs that baselines run: from the cache, or computed in a child process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from orch_worker.host.child import Child, ChildError
 from orch_worker.probe import version
 from orch_worker.protocol import FaultError
 from orchestrator import models
+from orchestrator.compiler.taps import Tap
 from orchestrator.engine import entries
 from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.processes import Processes
@@ -18,7 +19,7 @@ from orchestrator.measure.check import TOLERANCE, Rounding, bounds_of
 from orchestrator.measure.values import Reference
 from orchestrator.models import decoders, memo
 from orchestrator.text import workload_label
-from orchestrator.values import Blob, Progress, fingerprint
+from orchestrator.values import INTEGER, Artifact, Blob, Check, Progress, fingerprint
 
 Awaiter = Callable[[Child, Progress], Any]  # waits for a child to get a core, and then for its result
 
@@ -81,6 +82,40 @@ def allowing_for_rounding(
         for each, moves, step, ranks in zip(expected, found, steps, ranked, strict=False)
     )
     return replace(plain, bounds=tuple(bounds)) if len(found) == len(expected) else plain
+
+
+def taps(
+    prepared: Prepared, artifact: Artifact, cache: Cache, processes: Processes, result_of: Awaiter
+) -> list[Tap]:
+    """The model's quantized tensors that can be read from this artifact, and given to the reference."""
+    workload, source = prepared.workload, prepared.source
+    if not (source and any(each.name.startswith(INTEGER) for each in artifact.kernels)):
+        return []
+    arguments = prepared.files.graph.path, artifact, workload.precision
+    with processes.parent("build").start(entries.FIND_TAPS, *arguments) as child:
+        found: list[Tap] = result_of(child, Progress(f"layers of {workload_label(workload)}", "done"))
+    known = models.forcible_tensors(source, cache, workload, {t.tensor for t in found if t.shift is None})
+    return [tap for tap in found if tap.tensor in known]
+
+
+def layer_mismatch(
+    prepared: Prepared,
+    taps: Sequence[Tap],
+    results: Path,
+    cache: Cache,
+    processes: Processes,
+    result_of: Awaiter,
+) -> Check | None:
+    """The first of the tensors in `results` that is wrong, given those before it."""
+    workload, source = prepared.workload, prepared.source
+    assert source
+    forced = models.forced_graph(source, cache, workload, {t.tensor: (t.dtype, t.shift) for t in taps})
+    outputs = enumerate(zip(models.output_steps(source), models.ranked_outputs(source), strict=True))
+    steps = {place: step for place, (step, ranked) in outputs if not ranked}
+    arguments = forced.path, prepared.files.feed.path, results, taps, steps
+    with processes.parent("reference").start(entries.LAYER_MISMATCH, *arguments) as child:
+        found: Check | None = result_of(child, Progress(f"layers of {workload_label(workload)}", "done"))
+    return found and replace(found, reference=f"onnxruntime {_onnxruntime()}")
 
 
 def on_samples(prepared: Prepared, cache: Cache, processes: Processes, result_of: Awaiter) -> Path | None:

@@ -35,6 +35,11 @@ class Attempts:
             case Ended():
                 self._end(event.run, event.outcome)
 
+    def on_side_event(self, event: str | Queued | Leased | Step) -> None:
+        """Of a lease that times nothing, and so is no attempt."""
+        if isinstance(event, str | Step):
+            self.on_event(event)
+
     def fail(self, runs: Sequence[int], fault: FaultError) -> None:
         self._leave_queue()
         for run in runs:

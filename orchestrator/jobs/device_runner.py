@@ -12,6 +12,7 @@ from orch_worker.protocol import FaultError
 from orchestrator.compiler.records import UNTUNED, Tuning
 from orchestrator.compiler.target import targets
 from orchestrator.engine.entries import BENCHMARK
+from orchestrator.engine.layers import with_layers_checked
 from orchestrator.engine.lease import MAX_RUNS_PER_LEASE, LeaseLostError, OverdueError, Ticket
 from orchestrator.engine.processes import together
 from orchestrator.engine.session import ResolvedDevice, Session
@@ -229,10 +230,13 @@ class DeviceRunner:
             self._recorder.stage([run.id], "note", summary)
         return warnings
 
-    def _with_rounding(self, ready: ReadyRun) -> ReadyRun:
+    def _with_rounding(self, device: ResolvedDevice, attempts: Attempts, ready: ReadyRun) -> ReadyRun:
         if not ready.provisional:
             return ready
-        fitted = self._session.builder.reference_with_rounding(self._prepared[ready.cell.workload])
+        session, prepared = self._session, self._prepared[ready.cell.workload]
+        fitted = session.builder.reference_with_rounding(prepared)
+        lease = device, self._ticket, attempts.on_side_event
+        ready = with_layers_checked(session, *lease, prepared, ready, self._limits.run_timeout_s)
         return replace(ready, reference=fitted.result(), provisional=False)
 
     def _measure(self, device: ResolvedDevice, attempts: Attempts) -> None:
@@ -246,7 +250,7 @@ class DeviceRunner:
                 doubtful = lease(
                     device, self._ticket, attempts.on_event, BENCHMARK, left, self._limits, retry_if=left.keys
                 )
-                left |= {each.run: self._with_rounding(each) for each in doubtful}
+                left |= {each.run: self._with_rounding(device, attempts, each) for each in doubtful}
             except OverdueError as overdue:
                 message = f"a stock server died or hung, and {timeout_message(self._limits)}"
                 attempts.fail([overdue.step.run], FaultError("unreachable", message))

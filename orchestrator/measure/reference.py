@@ -30,7 +30,7 @@ def compute(link: Link, graph: Path, feed: Path, out: Path, many: bool = False) 
 
     Raises FaultError if the model can run, but not on these inputs.
     """
-    run, inputs = _started(link, graph), sampling.unpack(feed)
+    run, inputs = started(link, graph), sampling.unpack(feed)
     try:
         batches = zip(*inputs, strict=True) if many else [inputs]
         outputs = [output for batch in batches for output in run(batch)]
@@ -47,14 +47,15 @@ def compute(link: Link, graph: Path, feed: Path, out: Path, many: bool = False) 
 
 def rounding(link: Link, nudged: Path, feed: Path, ranked: Sequence[bool] = ()) -> list[Rounding]:
     """How far rounding moves each output, from several runs of a nudged graph."""
-    run = functools.partial(_started(link, nudged), sampling.unpack(feed))
+    run = functools.partial(started(link, nudged), sampling.unpack(feed))
     samples = [run()]
     runs = _RUNS_FOR_FEW if min(each.size for each in samples[0]) < _FEW_VALUES else _RUNS
     samples += [run() for _ in range(runs - 1)]
     return [rounding_of(each) for each in zip(*in_one_order(samples, ranked), strict=True)]
 
 
-def _started(link: Link, graph: Path) -> Callable[[Sequence[sampling.Array]], list[sampling.Array]]:
+def started(link: Link, graph: Path) -> Callable[[Sequence[sampling.Array]], list[sampling.Array]]:
+    """What runs a graph as it was written, once a core is free."""
     locks.occupy_one_core()
     link.tell("started")
     options = onnxruntime.SessionOptions()

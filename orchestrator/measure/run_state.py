@@ -246,6 +246,8 @@ class RunState:
                 ranked = reference.ranked or [each.ranked for each in bounds]
                 bounds = plain_bounds(expected, TOLERANCE[precision] if given is None else given, ranked)
             self._check = check_outputs(outputs, expected, precision, reference.description, bounds)
+            if self._check.status != "failed":
+                self._check = self.ready.bad_layer or self._check
             if given is not None and self._check.status == "passed":
                 self._check = dataclasses.replace(self._check, reason=f"under --tolerance {given:g}")
         self._outputs = outputs if self.ready.yardstick.on_feed else ()

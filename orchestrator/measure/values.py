@@ -13,7 +13,7 @@ from orchestrator.compiler.search.values import Compiled
 from orchestrator.measure.check import Bounds
 from orchestrator.measure.fidelity import Yardstick
 from orchestrator.models.inputs.labels import Labels
-from orchestrator.values import Artifact, Blob, Cell, Outcome, Run, RunWarning
+from orchestrator.values import Artifact, Blob, Cell, Check, Outcome, Run, RunWarning
 
 STOCK_SERVER = (
     "a stock RPC server cannot time kernels inside a model; serve the device with: orch workers add"
@@ -72,6 +72,7 @@ class ReadyRun:
     program: Blob | str | None = None  # what a baseline runs in place of `model`, or why it cannot
     prebuilt: bool = False  # the library was given, and not built for this job
     provisional: bool = False  # a mismatch is no verdict until the model's rounding has been measured
+    bad_layer: Check | None = None  # what the check of its layers found, if that failed
     wide_weights: bool = False  # they have a full 8 bits, on which some baselines' kernels overflow
     overflowed: str | None = None  # what the baseline's fast kernels gave, if it is now to take exact ones
     yardstick: Yardstick = field(default_factory=Yardstick)

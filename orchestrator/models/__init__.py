@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from orchestrator.models.observed import with_observed_values
     from orchestrator.models.source import Source
     from orchestrator.models.workload import (
+        forced_graph,
+        forcible_tensors,
         graph_of,
         noise_warnings,
         nudged_graph,
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Source",
+    "forced_graph",
+    "forcible_tensors",
     "graph_of",
     "input_names",
     "load_model",
@@ -43,6 +47,8 @@ __all__ = [
 ]
 _MODULES = {
     "Source": "source",
+    "forced_graph": "workload",
+    "forcible_tensors": "workload",
     "graph_of": "workload",
     "input_names": "inputs.shapes",
     "load_model": "load",

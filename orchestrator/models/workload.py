@@ -2,7 +2,7 @@
 
 import hashlib
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import astuple, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -16,7 +16,7 @@ from orch_worker import sampling
 from orch_worker.host.cache import Cache
 from orchestrator.models import memo
 from orchestrator.models.formats import onnx_file
-from orchestrator.models.graph import graphs, integers, noise, nudge, pinned, skeleton, static
+from orchestrator.models.graph import forcing, graphs, integers, noise, nudge, pinned, skeleton, static
 from orchestrator.models.inputs import generate, images, pixels, read
 from orchestrator.models.inputs.shapes import resolve
 from orchestrator.models.source import Shape, Source
@@ -98,18 +98,35 @@ def original_graph(source: Source, cache: Cache, workload: Workload) -> Blob | N
     return None if original.sha256 == graph_of(source, cache, workload.inputs).sha256 else original
 
 
-def nudged_graph(source: Source, cache: Cache, workload: Workload) -> Blob:
+def nudged_graph(source: Source, cache: Cache, workload: Workload, forced: Sequence[str] = ()) -> Blob:
     """The workload's graph with noise of the size of rounding errors. Its weights stay in their own file."""
     specs = workload.inputs
 
     def write(path: Path) -> None:
-        nudge.nudge(light := static.static_skeleton(source, specs, OPSET), len(specs))
+        nudge.nudge(light := static.static_skeleton(source, specs, OPSET), len(specs), forced)
         if source.wide_weights:
             integers.with_unsigned_weights(light)
         skeleton.join(light, len(specs), source.skeleton, source.weights.path, path, external=True)
 
-    key = memo.key_of("nudged", source.key, source.weights.path.name, [spec.shape for spec in specs])
+    key = memo.key_of("nudged", source.key, source.weights.path.name, [spec.shape for spec in specs], forced)
     return memo.cached_blob(cache, key, ".onnx", write)
+
+
+def forcible_tensors(source: Source, cache: Cache, workload: Workload, computed_zeros: Set[str]) -> set[str]:
+    return forcing.forcible(skeleton.read(nudged_graph(source, cache, workload).path).graph, computed_zeros)
+
+
+def forced_graph(
+    source: Source, cache: Cache, workload: Workload, stored: Mapping[str, tuple[str, int | None]]
+) -> Blob:
+    """The nudged graph, with an input and an output for each of these tensors: see `forcing.force`."""
+    nudged = nudged_graph(source, cache, workload, list(stored))
+
+    def write(path: Path) -> None:
+        forcing.force((model := skeleton.read(nudged.path)).graph, stored)
+        path.write_bytes(model.SerializeToString(deterministic=True))
+
+    return memo.cached_blob(cache, memo.key_of("forced", nudged.sha256, [*stored.items()]), ".onnx", write)
 
 
 def random_operator(source: Source, workload: Workload) -> str | None:
@@ -133,7 +150,7 @@ def noise_warnings(source: Source, workload: Workload) -> tuple[RunWarning, ...]
 def ranked_outputs(source: Source) -> list[bool]:
     """For each output, whether it follows from a TopK or a NonMaxSuppression."""
     graph = skeleton.read(source.skeleton).graph
-    ranked = graphs.following(graph, ("NonMaxSuppression", "TopK"))
+    ranked = graphs.following(graph, graphs.RANKING)
     return [each.name in ranked for each in graph.output]
 
 

@@ -9,6 +9,7 @@ from onnx.helper import make_node
 from orchestrator.diagnosis.search import Part, locate
 from orchestrator.measure.check import check_outputs
 from tests.measure import networks
+from tests.measure.planted import with_fault
 from tests.support import save_model
 
 
@@ -46,7 +47,7 @@ def test_the_planted_node_is_named_and_shown_alone(form):
     path, rng = networks.classifier("float.onnx"), np.random.default_rng(0)
     path = path if form == "float" else networks.quantized(path, "int8.onnx", form)
     for _ in range(20):
-        planted, faulty = networks.with_fault(path, rng)
+        planted, faulty = with_fault(path, rng)
         found = locate(whole(path), Planted(faulty))
         assert (found.whole.tensor, found.node.name, found.untried) == ("y", planted.node, 0), planted
         small = found.smallest.part.model

@@ -1,17 +1,14 @@
-"""A small seeded classifier in float and quantized forms, with or without a planted fault."""
+"""A small seeded classifier in float and quantized forms."""
 
-from collections import namedtuple
 from itertools import pairwise
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 from onnxruntime import quantization
 
 from tests.support import save_model
 
 CHANNELS, SHAPE = (3, 16, 24, 24), (1, 3, 20, 20)
-Fault = namedtuple("Fault", "kind node")
 
 
 def classifier(path, seed=0):
@@ -54,26 +51,3 @@ def quantized(source, path, form, bits=7):
             per_channel=bits == 8,
         )
     return str(path)
-
-
-def with_fault(path, rng):
-    """A dropped bias, swapped channels, shifted padding or a wrong zero point, and the model with it."""
-    model, layer = onnx.load(path), rng.integers(len(CHANNELS) - 1)
-    tensors = {each.name: each for each in model.graph.initializer}
-    (conv,) = (node for node in model.graph.node if node.name in (f"conv{layer}", f"conv{layer}_quant"))
-    zero_point = f"w{layer}_zero_point"
-    fault = rng.choice(["bias", "channels", "padding", *["zero point"] * (zero_point in tensors)])
-    if fault == "padding":
-        (pads,) = (each for each in conv.attribute if each.name == "pads")
-        pads.ints[:] = rng.permutation([[0, 1, 2, 1], [2, 1, 0, 1], [1, 0, 1, 2], [1, 2, 1, 0]])[0].tolist()
-        return Fault(fault, conv.name), model
-    name = {"bias": f"b{layer}", "channels": f"w{layer}", "zero point": zero_point}[fault]
-    tensor = tensors.get(f"{name}_quantized") or tensors[name]
-    values = numpy_helper.to_array(tensor).copy()
-    if fault == "channels":
-        swapped = rng.choice(len(values), 2, replace=False)
-        values[swapped] = values[swapped[::-1]]
-    else:
-        values = np.zeros_like(values) if fault == "bias" else values + values.dtype.type(rng.integers(1, 9))
-    tensor.CopyFrom(numpy_helper.from_array(np.asarray(values), tensor.name))
-    return Fault(fault, conv.name), model

@@ -15,6 +15,7 @@ from orchestrator import models
 from orchestrator.measure import reference
 from orchestrator.measure.check import TOLERANCE, Rounding, bounds_of, check_outputs
 from tests.measure import networks
+from tests.measure.planted import with_fault
 from tests.support import save_model
 
 
@@ -54,7 +55,7 @@ def test_right_kernels_pass_and_planted_faults_are_caught(form):
         subject, rng = Subject(path), np.random.default_rng(seed)
         assert subject.status(subject.optimized(path)) == "passed"
         for _ in range(25):
-            fault, model = networks.with_fault(path, rng)
+            fault, model = with_fault(path, rng)
             outputs = subject.optimized(model.SerializeToString())
             missed += [fault] * (subject.status(outputs, precision=precision) != "failed")
     assert len(missed) <= 1, missed

@@ -169,6 +169,8 @@ class _Rules:
             shift = shifts.get(dtype) or _folded(r, "sub", 0.0, x.zero)
             zero = _folded(r, "add", x.zero, shift) if shifts else r.graph.constant(np.zeros((), np.float32))
             self._copies[key] = r.apply("add", x.values, shift, dtype=dtype), zero
+            number = r.graph.number(shift) if isinstance(shift, str) else shift
+            r.graph.shifted[self._copies[key][0]] = x.values, None if number is None else int(number)
         return _Activation(*self._copies[key], x.scale)
 
 

@@ -119,6 +119,8 @@ class Graph:
     dtypes: dict[str, str] = field(default_factory=dict)
     quantized: dict[str, QuantizedWeights] = field(default_factory=dict)  # of the constants made so
     codes: dict[int, Codes] = field(default_factory=dict)  # by the address of `real`, which a transpose keeps
+    # For an integer tensor that is stored in another type: the original, and the shift if that is constant.
+    shifted: dict[str, tuple[str, int | None]] = field(default_factory=dict)
     serials: Iterator[int] = field(default_factory=itertools.count)  # for the names that expansions make
     guards: list[str] = field(default_factory=list)  # outputs of nodes that must run, though none reads them
 

@@ -60,6 +60,7 @@ class Convert:
 class Plan:
     steps: tuple[Launch | Convert, ...]
     outputs: tuple[str, ...]  # row-major buffers
+    views: Mapping[str, View]  # where each tensor lies that one of our kernels makes
 
 
 def plan(graph: ir.Graph, image_order: Shape) -> Plan:
@@ -68,7 +69,7 @@ def plan(graph: ir.Graph, image_order: Shape) -> Plan:
     for group in fuse(graph):
         planner.add(group)
     outputs = tuple(planner.row_major(name) for name in graph.outputs)
-    return Plan(tuple(planner.steps), outputs)
+    return Plan(tuple(planner.steps), outputs, planner.views)
 
 
 class _Planner:

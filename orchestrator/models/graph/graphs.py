@@ -11,6 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs, helper, n
 
 Shapes = dict[str, tuple[int | None, ...]]  # None: a size that inference could not find
 OF_SHAPES = ("Shape", "Size")
+RANKING = ("NonMaxSuppression", "TopK")  # after these, rows may change places
 _WIDELY_RUN = 23  # an opset
 _ONNX_ERRORS = (
     *(RuntimeError, ValueError, IndexError, onnx.checker.ValidationError),

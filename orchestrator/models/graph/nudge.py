@@ -5,7 +5,7 @@ Each run of such a graph gives other outputs, and their spread is how far roundi
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -19,14 +19,27 @@ _STEPS = 0.05  # which rounds one quantized value in forty the other way
 _LAST_WITH_RANDOM, _DIGITS = 21, 6  # at later opsets, ONNX Runtime has no RandomUniformLike
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
 _BOUNDED = ("Sigmoid", "Tanh", "Erf")
-_INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul")
+_ZERO_POINTS = {  # of an integer operator's result: its place among the inputs
+    **{f"QLinear{kind}": 7 for kind in ("Conv", "MatMul", "Add", "Mul")},
+    **{
+        f"QLinear{kind}": 4
+        for kind in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
+    },
+    "QGemm": 8,
+    "QLinearConcat": 1,
+}
+_TIES = 1 / 8  # a quarter of the means of four integers lie halfway, and may round either way
 _IN_BYTES = 4  # the accuracy level at which a file lets a runtime round activations to 8 bits
 
 
-def nudge(model: ModelProto, inputs: int) -> None:
-    """Change a skeleton that has this many real inputs. Constants, shapes and loops get no noise."""
+def nudge(model: ModelProto, inputs: int, forced: Collection[str] = ()) -> None:
+    """Change a skeleton that has this many real inputs. Constants, shapes and loops get no noise.
+
+    Nor does a dynamic quantizer whose result will be `forced`: noise widens its scale, and so would magnify
+    the values that are put in its place.
+    """
     given = {each.name for each in model.graph.input[:inputs]}
-    _nudge(model.graph, given, graphs.float_tensors(model), _Noise(graphs.opset(model)))
+    _nudge(model.graph, given, graphs.float_tensors(model), _Noise(graphs.opset(model), forced))
 
 
 def _nudge(graph: GraphProto, given: set[str], floats: set[str], noise: "_Noise") -> None:
@@ -44,7 +57,7 @@ def _nudge(graph: GraphProto, given: set[str], floats: set[str], noise: "_Noise"
             node.input[0] = noise.op("Mul", first, noise.uniform(first, _RELATIVE, around=1))
         elif kind == "QuantizeLinear":
             node.input[0] = noise.in_steps(first, noise.op("ReduceMin", node.input[1], keepdims=0))
-        elif kind == "DynamicQuantizeLinear":
+        elif kind == "DynamicQuantizeLinear" and node.output[0] not in noise.forced:
             largest = noise.op("ReduceMax", noise.op("Abs", first), keepdims=0)
             node.input[0] = noise.in_steps(first, noise.op("Div", largest, noise.constant(128)))
         elif kind == "MatMulNBits" and graphs.attribute(node, "accuracy_level") == _IN_BYTES:
@@ -53,15 +66,15 @@ def _nudge(graph: GraphProto, given: set[str], floats: set[str], noise: "_Noise"
         noise.nodes.append(node)
         if kind in _BOUNDED and first in floats:
             noise.after(node, noise.absolute)
-        elif kind in _INTEGER_PRODUCTS:
-            noise.after(node, noise.rounded_again, node.input[7])
+        elif kind in _ZERO_POINTS and (zero := dict(enumerate(node.input)).get(_ZERO_POINTS[kind])):
+            noise.after(node, noise.rounded_again, zero, _TIES if kind.endswith("Pool") else _STEPS / 2)
     graphs.set_nodes(graph, noise.nodes[start:])
     del noise.nodes[start:]
 
 
 class _Noise:
-    def __init__(self, opset: int) -> None:
-        self._opset = opset
+    def __init__(self, opset: int, forced: Collection[str]) -> None:
+        self._opset, self.forced = opset, forced
         self.nodes: list[NodeProto] = []
         self._names = (f"orch.noise.{number}" for number in itertools.count())
 
@@ -100,14 +113,14 @@ class _Noise:
         )
         return self.op("Add", value, self.op("Reshape", errors, self.op("Shape", value)))
 
-    def rounded_again(self, integers: str, zero_point: str) -> str:
-        """Move as many integers by one step as `in_steps` would. Zeros stay, as a ReLU makes them exact."""
+    def rounded_again(self, integers: str, zero_point: str, share: float) -> str:
+        """Move a share of the integers by one step. Zeros stay, as a ReLU makes them exact."""
         one = self.constant(1)
         value = self.op("DequantizeLinear", integers, one, zero_point)
-        moves = self.op("Mul", self.uniform(value, 0.5 / (1 - _STEPS / 2)), self.op("Sign", value))
+        moves = self.op("Mul", self.uniform(value, 0.5 / (1 - share)), self.op("Sign", value))
         return self.op("QuantizeLinear", self.op("Add", value, moves), one, zero_point)
 
-    def after(self, node: NodeProto, change: Callable[..., str], *more: str) -> None:
+    def after(self, node: NodeProto, change: Callable[..., str], *more: object) -> None:
         """Pass a node's output through `change`, under its old name."""
         name, node.output[0] = node.output[0], next(self._names)
         change(node.output[0], *more)

@@ -11,7 +11,11 @@ from orch_worker.runtimes import RUNTIMES
 from orch_worker.sampling import Setting
 from orch_worker.spec import WorkerSpec
 
-KINDS = {"profile": "orch_worker.tasks.profiling", "trials": "orch_worker.tasks.trials"}
+KINDS = {
+    "profile": "orch_worker.tasks.profiling",
+    "taps": "orch_worker.tasks.taps",
+    "trials": "orch_worker.tasks.trials",
+}
 
 
 def run(_: Link, spec: WorkerSpec, task: Task, files: list[Path], scratch: Path) -> dict[str, Any]:

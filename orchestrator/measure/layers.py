@@ -1,0 +1,59 @@
+"""Holds each layer of a quantized model to ONNX Runtime, on the device's own inputs to that layer.
+
+This runs in a child process.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from orch_worker import sampling
+from orch_worker.host.child import Link
+from orch_worker.sampling import Array
+from orchestrator.compiler.taps import Tap, calls_of
+from orchestrator.measure.check import TOLERANCE, bounds_of, check_outputs, failure_of, rounding_of
+from orchestrator.measure.reference import started
+from orchestrator.values import Check
+
+_RUNS = 3
+
+
+def mismatch(
+    link: Link, forced: Path, feed: Path, results: Path, taps: Sequence[Tap], steps: Mapping[int, float]
+) -> Check | None:
+    """The first tensor that differs by more than rounding within its layer explains.
+
+    `results` is from `taps.read`. `steps` has the outputs to compare, with the step of each.
+    """
+    arrays, calls = sampling.unpack(results), calls_of(taps)
+    buffers, outputs = dict(zip(calls, arrays, strict=False)), arrays[len(calls) :]
+    tensors = [_viewed(buffers[tap.kernel, tap.call], tap) for tap in taps]
+    run, inputs = started(link, forced), [*sampling.unpack(feed), *tensors]
+    samples = list(zip(*(run(inputs) for _ in range(_RUNS)), strict=True))
+    for tap, actual, nudged in zip(taps, tensors, samples[len(outputs) :], strict=True):
+        if found := _mismatch(f"tensor {json.dumps(tap.tensor)}", actual, nudged, 1.0):
+            return found
+    checks = (_mismatch(f"output {n}", outputs[n], samples[n], step) for n, step in steps.items())
+    return next(filter(None, checks), None)
+
+
+def _viewed(buffer: Array, tap: Tap) -> Array:
+    strides = [stride * buffer.itemsize for stride in tap.access.strides]
+    view = np.ndarray(tap.access.shape, buffer.dtype, buffer, tap.access.offset * buffer.itemsize, strides)
+    return np.array(view, np.int16, order="C")
+
+
+def _mismatch(subject: str, actual: Array, nudged: Sequence[Array], step: float) -> Check | None:
+    a, b, c = nudged
+    if not a.shape == b.shape == c.shape:
+        return None
+    expected = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))  # the median undoes most nudges
+    bounds = bounds_of(expected, TOLERANCE["int8"], rounding_of(nudged).in_steps_of(step))
+    check = check_outputs([actual], [expected], "int8", "", [bounds])
+    failure = failure_of(check)
+    return failure and replace(
+        check, reason=f"{subject} {failure[1]}, given the device's inputs to its layer"
+    )

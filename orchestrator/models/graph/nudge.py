@@ -28,7 +28,6 @@ _ZERO_POINTS = {  # of an integer operator's result: its place among the inputs
     "QGemm": 8,
     "QLinearConcat": 1,
 }
-_TIES = 1 / 8  # a quarter of the means of four integers lie halfway, and may round either way
 _IN_BYTES = 4  # the accuracy level at which a file lets a runtime round activations to 8 bits
 
 
@@ -67,7 +66,10 @@ def _nudge(graph: GraphProto, given: set[str], floats: set[str], noise: "_Noise"
         if kind in _BOUNDED and first in floats:
             noise.after(node, noise.absolute)
         elif kind in _ZERO_POINTS and (zero := dict(enumerate(node.input)).get(_ZERO_POINTS[kind])):
-            noise.after(node, noise.rounded_again, zero, _TIES if kind.endswith("Pool") else _STEPS / 2)
+            # One in n of the means of n integers lies halfway, and may round either way.
+            window = graphs.attribute(node, "kernel_shape") if kind.endswith("Pool") else None
+            ties = 1 / max(2, math.prod(window)) if window else 0
+            noise.after(node, noise.rounded_again, zero, max(_STEPS, ties) / 2)
     graphs.set_nodes(graph, noise.nodes[start:])
     del noise.nodes[start:]
 

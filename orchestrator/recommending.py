@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from orchestrator import text
 from orchestrator.errors import NoAnswerError, suggestion
 from orchestrator.history import refs
 from orchestrator.history.batches import item_of
@@ -12,7 +13,7 @@ from orchestrator.history.prices import prices
 from orchestrator.history.serving import HOURLY, PURCHASE, Advice, Demand, advise
 from orchestrator.home import Place
 from orchestrator.request import ALL, Request
-from orchestrator.values import Cell, Run, RunWarning, Workload, fleet_name, is_missing
+from orchestrator.values import Cell, Run, RunWarning, fleet_name, is_missing
 
 Submit = Callable[[Request], object]
 
@@ -21,11 +22,21 @@ def recommend(
     request: Request, demand: Demand, config: Place, db: Place, submit: Submit | None
 ) -> tuple[Advice, list[RunWarning]]:
     """Advice on the request's model, within its lists. With `submit`, what is missing is measured first."""
-    cells = _measure_back_to_back(request, db, config, submit) if submit else []
+    cells: list[Cell] = []
+    if submit or request.shapes or request.inputs or request.pretrained:  # only the model tells their shapes
+        from orchestrator.jobs.job import list_cells
+
+        cells = list_cells(replace(request, streams=()).checked(), config, db, skip_unfit=True)
+    if submit:
+        _measure_back_to_back(request, cells, db, submit)
     runs, warnings = _history(request, cells, db)
-    if not runs:
-        raise NoAnswerError(f"no runs of {request.models[0]} fit these flags; make some by adding --measure")
     devices, known = {fleet_name(run.cell) for run in runs}, {}
+    absent = [name for name in request.devices if name.lower() not in (ALL, *map(str.lower, devices))]
+    if not runs or (absent and not submit):
+        where = f" on {', '.join(absent)}" if absent else ""
+        raise NoAnswerError(
+            f"no runs of {request.models[0]}{where} fit these flags; make some with --measure"
+        )
     for basis in (HOURLY, PURCHASE):
         known[basis], unknown = prices(devices, config, basis)
         warnings += unknown
@@ -40,7 +51,7 @@ def recommend(
         warnings.append(RunWarning("no_prices", message))
     warnings += [warning for each in advice.options for warning in own_warnings(each.run)]
     rejected = (warning for each in advice.ruled_out for warning in own_warnings(each.run))
-    warnings += [each for each in rejected if each.code in ("uncalibrated", *DISTURBANCES)]
+    warnings += [each for each in rejected if each.code in DISTURBANCES]
     return advice, list(dict.fromkeys(warnings))
 
 
@@ -50,31 +61,30 @@ def _key(cell: Cell) -> tuple[object, ...]:
 
 def _next_search(advice: Advice, cells: Sequence[Cell], tried: set[object]) -> tuple[Cell, int] | None:
     asked = set(map(_key, cells))
-    searches = ((each.run.cell, each.streams) for each in advice.ruled_out if each.open)
+    searches = ((each.run.cell, each.streams) for each in advice.unsearched)
     return next(
         (each for each in searches if _key(each[0]) in asked and (_key(each[0]), each[1]) not in tried), None
     )
 
 
-def _measure_back_to_back(request: Request, db: Place, config: Place, submit: Submit) -> list[Cell]:
-    """Give each of the request's cells a time and a fidelity, by which hopeless ones are known."""
-    from orchestrator.jobs.job import list_cells
-
-    cells = list_cells(replace(request, streams=()).checked(), config, db)
+def _measure_back_to_back(request: Request, cells: Sequence[Cell], db: Place, submit: Submit) -> None:
+    """Give each cell a time and a fidelity, by which hopeless ones are known."""
 
     def settles(run: Run) -> bool:
-        measured, workload = run.outcome.measurement, run.cell.workload
-        scored = not request.dataset or not measured or measured.accuracy
-        ended = not is_missing(run.outcome.status, run.outcome.error_code)
-        return bool(ended and scored and not workload.traffic and workload.model == cells[0].workload.model)
+        workload = run.cell.workload
+        # A stored score may be of other samples.
+        rescored = request.dataset or (request.calibration and workload.precision == "int8")
+        ended = not (is_missing(run.outcome.status, run.outcome.error_code) or rescored)
+        return ended and workload.model == cells[0].workload.model
 
-    settled = {_key(run.cell) for run in _history(request, cells, db)[0] if settles(run)} if cells else set()
+    oldest_first = _history(request, cells, db)[0][::-1] if cells else []
+    newest = {_key(run.cell): run for run in oldest_first if not run.cell.workload.traffic}
     jobs: dict[object, list[Cell]] = {}
-    for cell in (cell for cell in cells if _key(cell) not in settled):
-        jobs.setdefault((cell.device, cell.workload), []).append(cell)
+    for cell in cells:
+        if not ((run := newest.get(_key(cell))) and settles(run)):
+            jobs.setdefault((cell.device, cell.workload), []).append(cell)
     for alike in jobs.values():
         submit(_of_cells(request, alike))
-    return cells
 
 
 def _of_cells(request: Request, cells: Sequence[Cell]) -> Request:
@@ -106,10 +116,12 @@ def _history(request: Request, cells: Sequence[Cell], db: Place) -> tuple[list[R
         runs = [run for status in ("ok", "wrong", "failed") for run in store.latest_per_cell(name, status)]
     runs = [run for run in runs if _is_asked(request, run.cell) and not (is_cold(run) or is_emulated(run))]
     runs.sort(key=lambda run: (run.created_at, run.id), reverse=True)
-    newest: list[Workload] = [cell.workload for cell in (*cells, *(run.cell for run in runs))]
-    alike = [run for run in runs if item_of(run.cell.workload) == item_of(newest[0])]
-    message = f"only runs of one graph and shape count, so {len(runs) - len(alike)} others were left out"
-    return alike, [RunWarning("different_workloads", message)] if len(alike) < len(runs) else []
+    chosen = [cell.workload for cell in cells or [run.cell for run in runs[:1]]]
+    items = set(map(item_of, chosen))
+    if len(alike := [run for run in runs if item_of(run.cell.workload) in items]) == len(runs):
+        return alike, []
+    message = f"{len(runs) - len(alike)} runs were left out, as their graph or shapes are not those of"
+    return alike, [RunWarning("different_workloads", f"{message} this one ({text.inputs(chosen[0])})")]
 
 
 def _is_asked(request: Request, cell: Cell) -> bool:

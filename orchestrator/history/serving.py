@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from orchestrator import text
 from orchestrator.history.facts import place
-from orchestrator.history.pairing import untimed
-from orchestrator.values import Accuracy, Fidelity, Load, Run, fleet_name, load_of
+from orchestrator.history.pairing import measured, median_ms, rankable, untimed
+from orchestrator.values import Accuracy, Fidelity, Load, Run, fleet_name, is_missing, load_of
 
 HOURLY, PURCHASE, UNPRICED = BASES = ("price_per_hour", "price", "devices")  # only alike ones are ranked
 Prices = Mapping[str, Mapping[str, float]]  # by basis, and then by device
@@ -32,13 +32,17 @@ class Option:
     fidelity: Fidelity | None
     accuracy: Accuracy | None
     held: Load | None = None  # at the highest rate that is known to hold the latency
-    devices: int | None = None  # that the demand needs; with no `held`, the fewest that it might
+    devices: int | None = None  # that the demand needs at that rate
     reason: str | None = None  # why it is not the choice
-    open: bool = False  # a search under load is still to be made
+    fewest: int | None = None  # the devices that it might need, while a search under load is still to be made
 
     @property
     def cost(self) -> float:
         return self.price * (self.devices or math.inf)
+
+    @property
+    def least_cost(self) -> float:
+        return self.price * (self.fewest or math.inf)
 
     def cost_per_million(self, demand: Demand) -> float | None:
         return 1e6 * self.cost / (3600 * demand.rate_per_s) if self.held and self.basis == HOURLY else None
@@ -46,8 +50,8 @@ class Option:
     @property
     def wh_per_million(self) -> float | None:
         """At the rate that it held."""
-        measured = self.run.outcome.measurement
-        joules = measured.telemetry.get("energy_per_inference_j") if measured and self.held else None
+        found = self.run.outcome.measurement
+        joules = found.telemetry.get("energy_per_inference_j") if found and self.held else None
         return joules * 1e6 / 3600 if joules else None
 
 
@@ -55,7 +59,13 @@ class Option:
 class Advice:
     demand: Demand
     options: tuple[Option, ...]  # that meet the demand, best first
-    ruled_out: tuple[Option, ...]  # those that are still open come first, from the most promising
+    ruled_out: tuple[Option, ...]
+
+    @property
+    def unsearched(self) -> list[Option]:
+        """Those that a search might show to cost less, from the most promising."""
+        found = (each for each in (*self.options, *self.ruled_out) if each.fewest)
+        return sorted(found, key=lambda each: (BASES.index(each.basis), each.least_cost, _order(each)))
 
 
 def advise(
@@ -66,21 +76,31 @@ def advise(
     for run in newest_first:
         cells.setdefault((place(run), run.cell.workload.precision, run.cell.workload.batch), []).append(run)
     found = [
-        _option(runs, count, demand, prices)
+        _option(_on_present_hardware(runs), count, demand, prices)
         for runs in cells.values()
         for count in dict.fromkeys(streams) or sorted(set(filter(None, map(_streams, runs)))) or [1]
     ]
-    fit = sorted((each for each in found if each.held), key=_order)
-    cheapest = {each.basis: each.cost for each in reversed(fit)}
-    unfit = [
-        replace(each, open=False, reason="not tried under load, as it could not cost less")
-        if each.open and each.cost >= cheapest.get(each.basis, math.inf) < math.inf
+    cheapest = {each.basis: each.cost for each in sorted(found, key=lambda each: -each.cost)}
+    found = [
+        replace(each, fewest=None, reason=None if each.held else "not searched, as it could not cost less")
+        if each.fewest and each.least_cost >= cheapest[each.basis]
         else each
         for each in found
-        if not each.held
     ]
+    fit = sorted((each for each in found if each.held), key=_order)
     fit[1:] = [replace(each, reason=_lost(each, fit[0])) for each in fit[1:]]
-    return Advice(demand, tuple(fit), tuple(sorted(unfit, key=lambda each: (not each.open, _order(each)))))
+    return Advice(demand, tuple(fit), tuple(sorted((each for each in found if not each.held), key=_order)))
+
+
+def _on_present_hardware(newest_first: Sequence[Run]) -> list[Run]:
+    """Leave out the runs from when the device's name stood for another card, CPU or number of threads."""
+
+    def kind(run: Run) -> object:
+        worker = run.outcome.worker
+        return worker and (worker.hardware.get("gpu") or (worker.hardware.get("cpu"), worker.threads))
+
+    present = next(filter(None, map(kind, newest_first)), None)
+    return [run for run in newest_first if kind(run) in (None, present)]
 
 
 def _streams(run: Run) -> int | None:
@@ -89,8 +109,8 @@ def _streams(run: Run) -> int | None:
 
 def _order(option: Option) -> tuple[float, ...]:
     """Cheapest first, and among equals the one with the most room, or that answers soonest when idle."""
-    measured = option.run.outcome.measurement
-    room = -option.held.rate_per_s if option.held else measured.latency_ms.median if measured else 0
+    found = option.run.outcome.measurement
+    room = -option.held.rate_per_s if option.held else found.latency_ms.median if found else 0
     tail = (option.held and option.held.p99_ms) or 0
     return BASES.index(option.basis), option.cost, option.devices or math.inf, room, tail, option.streams
 
@@ -98,40 +118,71 @@ def _order(option: Option) -> tuple[float, ...]:
 def _option(runs: Sequence[Run], streams: int, demand: Demand, prices: Prices) -> Option:
     newest, limit = runs[0], demand.max_latency_ms
     basis = next((each for each in BASES if fleet_name(newest.cell) in prices.get(each, ())), UNPRICED)
-    measured = [  # retraining keeps a model's speed, and not its quality
-        run.outcome.measurement
+    alike = [  # retraining keeps a model's speed, and not its quality
+        (run, run.outcome.measurement)
         for run in runs
         if run.outcome.status == "ok"
         and run.outcome.measurement
         and run.cell.workload.model.weights_hash == newest.cell.workload.model.weights_hash
     ]
-    fidelity = next((each.fidelity for each in measured if each.fidelity), None)
-    accuracy = next((each.accuracy for each in measured if each.accuracy), None)
+    scored, fidelity = next(((run, each.fidelity) for run, each in alike if each.fidelity), (newest, None))
+    accuracy = next((each.accuracy for _, each in alike if each.accuracy), None)
     price = prices.get(basis, {}).get(fleet_name(newest.cell), 1)
     option = Option(newest, streams, basis, price, fidelity, accuracy)
-    if newest.outcome.status == "wrong" or all(_is_broken(run) for run in runs):
-        return replace(option, reason=f"{untimed(newest)}: {(newest.outcome.error or '').partition('; ')[0]}")
-    if lossy := _too_lossy(option, demand):
+    telling = [run for run in runs if not _was_cut_short(run)]
+    own = (run for run in telling if _streams(run) in (None, streams) or run.outcome.status == "wrong")
+    if _is_broken(last := next(own, (telling or runs)[0])):
+        return replace(option, run=last, reason=_failure(last))
+    if lossy := _too_lossy(option, scored, demand):
         return replace(option, reason=lossy)
-    loaded = [run for run in runs if _streams(run) == streams and not _is_broken(run)]
-    if best := _highest(loaded, limit):
-        run, held = best
-        return replace(option, run=run, held=held, devices=math.ceil(demand.rate_per_s / held.rate_per_s))
-    for run in loaded:
-        asked = run.cell.workload.traffic
-        if asked and run.outcome.error and not asked.rate_per_s and (asked.max_latency_ms or 0) >= limit:
-            return replace(option, run=run, reason=run.outcome.error.partition("; ")[0])
-    return _untried(option, runs, loaded, demand)
+    loaded = [run for run in telling if _streams(run) == streams]
+    alone, fewest = _bound(runs, streams, demand)
+    if sound := _sound(loaded, limit):
+        run, held = max(sound, key=lambda each: each[1].rate_per_s)
+        fewest = None if any(_searched(each, limit) for each, _ in sound) else fewest
+        devices = math.ceil(demand.rate_per_s / held.rate_per_s)
+        return replace(option, run=run, held=held, devices=devices, fewest=fewest)
+    if alone and not fewest:
+        return replace(option, run=alone, reason=f"a batch alone takes {median_ms(alone):.3g} ms")
+    run = next((run for run in runs if _streams(run) == streams), alone or newest)
+    if _streams(run) != streams:
+        why = "not measured under load; search with --measure"
+    elif load := load_of(run):
+        why = (
+            f"at {load.rate_per_s:g}/s its p99 in ms is {text.percentile(load, 'p99')}; search with --measure"
+        )
+    elif run.outcome.error_code == "too_slow" and _searched(run, limit):
+        why, fewest = (run.outcome.error or "").partition("; ")[0], None
+    else:
+        why = _failure(run)
+    return replace(option, run=run, reason=why, fewest=fewest)
+
+
+def _was_cut_short(run: Run) -> bool:
+    return is_missing(run.outcome.status, run.outcome.error_code) or run.outcome.error_code == "timeout"
 
 
 def _is_broken(run: Run) -> bool:
     return run.outcome.status != "ok" and run.outcome.error_code != "too_slow"
 
 
-def _too_lossy(option: Option, demand: Demand) -> str | None:
+def _failure(run: Run) -> str:
+    error = run.outcome.error or "no reason was stored"
+    return f"{untimed(run)}: {error if _was_cut_short(run) else error.partition('; ')[0]}"
+
+
+def _searched(run: Run, limit: float) -> bool:
+    """Whether it looked for the highest rate within this limit or a looser one."""
+    asked = run.cell.workload.traffic
+    return bool(asked and not asked.rate_per_s and (asked.max_latency_ms or 0) >= limit)
+
+
+def _too_lossy(option: Option, scored: Run, demand: Demand) -> str | None:
     if demand.min_snr_db is not None and option.run.cell.workload.precision != "fp32":
         if not option.fidelity:
             return "has no SNR to hold against --min-snr"
+        if any(each.code == "uncalibrated" for each in scored.outcome.warnings):
+            return "its SNR is of random inputs; add --measure and --calibration"
         if option.fidelity.snr_db < demand.min_snr_db:
             return f"its SNR of {option.fidelity.snr_db:.1f} dB is under {demand.min_snr_db:g}"
     if demand.min_accuracy is not None:
@@ -142,44 +193,34 @@ def _too_lossy(option: Option, demand: Demand) -> str | None:
     return None
 
 
-def _highest(newest_first: Sequence[Run], limit: float) -> tuple[Run, Load] | None:
-    """The highest rate that held, unless a later run has broken the limit at that rate or a lower one."""
+def _sound(newest_first: Sequence[Run], limit: float) -> list[tuple[Run, Load]]:
+    """The rates that held, unless a later run has shown that they no longer do."""
     broken_at, sound = math.inf, []
     for run in newest_first:
-        load, asked = load_of(run), run.cell.workload.traffic
-        if not load:  # a search that found no rate
-            broken_at = 0 if asked and (asked.max_latency_ms or 0) >= limit else broken_at
-        elif load.holds(limit) and load.rate_per_s < broken_at:
+        if not (load := load_of(run)):
+            broken_at = 0 if _is_broken(run) or _searched(run, limit) else broken_at
+            continue
+        if load.holds(limit) and load.rate_per_s < broken_at:
             sound.append((run, load))
-        elif load.utilization >= 1 or (load.p99_ms or 0) > limit:
-            broken_at = min(broken_at, load.rate_per_s)
-    return max(sound, key=lambda each: each[1].rate_per_s, default=None)
+        if _searched(run, limit) or load.utilization >= 1 or (load.p99_ms or 0) > limit:
+            broken_at = min(broken_at, load.rate_per_s / max(1, load.utilization))
+    return sound
 
 
-def _untried(option: Option, runs: Sequence[Run], loaded: Sequence[Run], demand: Demand) -> Option:
-    """An option with no rate that is known to hold. Its time back to back bounds what it could serve."""
-    why = "not measured under load"
-    if loaded and (load := load_of(loaded[0])):
-        why = f"at {load.rate_per_s:g}/s its p99 in ms is {text.percentile(load, 'p99')}"
-    option = replace(option, open=True, devices=1, reason=f"{why}; search with --measure")
-    for run in runs:
-        if not _streams(run) and run.outcome.status == "ok" and (measured := run.outcome.measurement):
-            if (ms := measured.latency_ms.ci_low) > demand.max_latency_ms:
-                why = f"a batch alone takes {measured.latency_ms.median:.3g} ms"
-                return replace(option, run=run, open=False, devices=None, reason=why)
-            worker = run.outcome.worker
-            cores = worker.threads if worker and "gpu" not in worker.hardware else None
-            most = 1000 * min(option.streams, cores or math.inf) * run.cell.workload.batch / max(ms, 1e-6)
-            return replace(
-                option, run=loaded[0] if loaded else run, devices=math.ceil(demand.rate_per_s / most)
-            )
-    return option
+def _bound(runs: Sequence[Run], streams: int, demand: Demand) -> tuple[Run | None, int | None]:
+    """The newest run back to back, and the fewest devices that its time allows: None if it is too slow."""
+    if not (run := next((run for run in runs if not _streams(run) and rankable(run)), None)):
+        return None, 1
+    ms, worker = measured(run).latency_ms.ci_low, run.outcome.worker
+    cores = worker.threads if worker and "gpu" not in worker.hardware else None
+    most = 1000 * min(streams, cores or math.inf) * run.cell.workload.batch / max(ms, 1e-6)
+    return run, math.ceil(demand.rate_per_s / most) if ms <= demand.max_latency_ms else None
 
 
 def _lost(option: Option, best: Option) -> str:
     if option.basis != best.basis:
         return f"has no {best.basis}, so its cost is not ranked"
-    if option.basis != UNPRICED and option.cost > best.cost:
+    if option.basis != UNPRICED and not math.isclose(option.cost, best.cost):
         return f"costs {text.times(option.cost / best.cost)} as much"
     if option.devices != best.devices:
         return f"needs {option.devices} devices, not {best.devices}"

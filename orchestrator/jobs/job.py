@@ -78,15 +78,23 @@ def controller(session: Session, detach: bool) -> Callable[[QueuedJob], list[Run
     return functools.partial(measure, session)
 
 
-def list_cells(request: Request, config: Place, db: Place = None) -> list[Cell]:
-    """What `run_job` would measure. A precision that a device is known not to run is an InputError."""
+def list_cells(request: Request, config: Place, db: Place = None, *, skip_unfit: bool = False) -> list[Cell]:
+    """What `run_job` would measure.
+
+    A precision that a device is known not to run is an InputError; with `skip_unfit`, only if none runs it.
+    """
     with Session.open(request, config, db, ignore) as session:
         cells = session.matrix(request, session.prepare(request), session.names)
         cards = {name: session.card_of(name) for name in session.names}
+    unfit: dict[Cell, str] = {}
     for cell in cells:
         if (card := cards[name := fleet_name(cell)]) is not None:
             try:
                 require_precision(quoted(name), card, cell.runtime, cell.workload.precision)
             except FaultError as fault:
-                raise InputError(fault.message) from None
-    return cells
+                unfit[cell] = fault.message
+    fit = [cell for cell in cells if cell not in unfit]
+    for cell, message in unfit.items():
+        if not (skip_unfit and any(each.workload.precision == cell.workload.precision for each in fit)):
+            raise InputError(message)
+    return fit

@@ -8,10 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import recommending
+from orchestrator.errors import InputError, NoAnswerError
 from orchestrator.history.serving import HOURLY, PURCHASE, Demand, advise
+from orchestrator.jobs.job import list_cells
+from orchestrator.report.terminal.serving import choice
 from orchestrator.request import Request
 from orchestrator.store import Store
-from orchestrator.values import Accuracy, Fidelity, Load, Traffic
+from orchestrator.values import Accuracy, Fidelity, Load, RunWarning, Traffic
 from tests.store import sample_values
 from tests.support import dense_model, error_line, orch, orch_json
 
@@ -63,7 +66,7 @@ def test_each_loser_is_told_why():
     )
     assert reasons(advise(runs, Demand(500, 30, 20, 0.75), {})) == {
         "best": None,
-        "unsure": "not tried under load, as it could not cost less",
+        "unsure": "not searched, as it could not cost less",
         "lossy": "its SNR of 12.0 dB is under 20",
         "unscored": "has no accuracy; add --measure and --dataset",
         "inaccurate": "its accuracy of 50.0% is under 75.0%",
@@ -88,7 +91,7 @@ def test_rate_that_held_is_promised_only_until_a_later_run_breaks_it():
 def test_measuring_searches_the_most_promising_first_and_prunes_the_hopeless(monkeypatch):
     times = {"quick": 2, "middling": 4, "slow": 10, "too-slow": 40}
     cells = [sample_values.cell(device=name) for name in times]
-    monkeypatch.setattr("orchestrator.jobs.job.list_cells", lambda *_: cells)
+    monkeypatch.setattr("orchestrator.jobs.job.list_cells", lambda *_, **__: cells)
     searched = []
 
     def submit(job):
@@ -102,6 +105,106 @@ def test_measuring_searches_the_most_promising_first_and_prunes_the_hopeless(mon
         advice, _ = recommending.recommend(Request(("resnet50",)), Demand(450, 30), None, None, submit)
         assert searched == ["quick", "middling"]
     assert reasons(advice)["quick"] == "needs 4 devices, not 3"
+
+
+def measuring(monkeypatch, cells, answer, demand=DEMAND, **flags):
+    """The advice with --measure, and the jobs that it submitted. `answer` gives a job's result."""
+    monkeypatch.setattr("orchestrator.jobs.job.list_cells", lambda *_, **__: cells)
+    jobs = []
+
+    def submit(job):
+        jobs.append(job)
+        stored(answer(job))
+
+    return recommending.recommend(Request(("resnet50",), **flags), demand, None, None, submit)[0], jobs
+
+
+def test_low_rate_that_once_held_is_not_taken_for_the_highest(monkeypatch):
+    cell = sample_values.cell()
+    advice = advise(stored((cell, sample_values.outcome(2)), served(20)), DEMAND, {})
+    assert advice.options[0].devices == 25 and "may find a cheaper way" in choice(advice)
+    for searches in (1, 0):
+        advice, jobs = measuring(monkeypatch, [cell], lambda _: served(400, search=30.0))
+        assert (len(jobs), advice.options[0].devices) == (searches, 2) and "cheaper" not in choice(advice)
+
+
+def flooded():
+    cell, outcome = served(1000)
+    load = Load(1000, 1, 5000, 200, 5, *[None] * 6)
+    return cell, replace(outcome, measurement=replace(outcome.measurement, load=load))
+
+
+def with_one_thread():
+    cell, outcome = served(100)
+    return cell, replace(outcome, worker=replace(outcome.worker, threads=1))
+
+
+LOST = replace(sample_values.FAILED, error="it is down; start it", error_code="unreachable")
+
+
+@pytest.mark.parametrize(
+    ("later", "held"),
+    [
+        ([served(100)], [400]),
+        ([served(100, search=30.0)], [100]),
+        ([served(100, search=25.0)], [400]),
+        ([flooded()], []),
+        ([with_one_thread()], [100]),
+        ([(served(400)[0], LOST)], [400]),
+        ([(served(400)[0], sample_values.FAILED)], []),
+        ([(served(400, streams=2)[0], sample_values.FAILED)], [400]),
+        ([(sample_values.cell(), sample_values.wrong()), (sample_values.cell(), LOST)], []),
+    ],
+)
+def test_later_runs_that_take_back_a_rate(later, held):
+    runs = [run for each in (served(400), *later) for run in stored(each)][::-1]
+    assert [each.held.rate_per_s for each in advise(runs, DEMAND, {}).options] == held
+
+
+def test_search_that_could_not_run_gives_its_error_and_fix(monkeypatch):
+    def answer(job):
+        search = served(1, search=30.0)[0], LOST
+        return search if job.max_latency else (sample_values.cell(), sample_values.outcome(2))
+
+    advice, _ = measuring(monkeypatch, [sample_values.cell()], answer)
+    assert reasons(advice) == {"p4": "failed: it is down; start it"}
+
+
+def test_snr_of_random_inputs_passes_no_limit_until_samples_are_given(monkeypatch):
+    search = served(600, precision="int8", search=30.0)
+    cell = replace(search[0], workload=replace(search[0].workload, traffic=None))
+    plain = sample_values.outcome(2)
+    scored = replace(plain, measurement=replace(plain.measurement, fidelity=Fidelity(35, 1, None, 1)))
+    runs = stored(search, (cell, replace(scored, warnings=(RunWarning("uncalibrated", "random"),))))
+    assert "--calibration" in reasons(advise(runs, Demand(500, 30, 20), {}))["p4"]
+    flags = {"precisions": ("int8",), "calibration": "images"}
+    advice, jobs = measuring(monkeypatch, [cell], lambda _: (cell, scored), Demand(500, 30, 20), **flags)
+    assert ([job.calibration for job in jobs], reasons(advice)) == (["images"], {"p4": None})
+
+
+def test_history_alone_answers_only_for_the_shapes_and_devices_that_were_named(monkeypatch):
+    small, outcome = served(900)
+    inputs = (replace(small.workload.inputs[0], shape=(1, 3, 64, 64)),)
+    stored(served(100), (replace(small, workload=replace(small.workload, inputs=inputs)), outcome))
+    monkeypatch.setattr("orchestrator.jobs.job.list_cells", lambda *_, **__: [sample_values.cell()])
+    request = Request(("resnet50",), shapes={"input.1": (1, 3, 224, 224)})
+    advice, (warning,) = recommending.recommend(request, DEMAND, None, None, None)
+    assert advice.options[0].devices == 5 and "1x3x224x224" in warning.message
+    with pytest.raises(NoAnswerError, match="on p5 fit"):
+        recommending.recommend(replace(request, devices=("p4", "p5")), DEMAND, None, None, None)
+
+
+def test_half_precision_is_tried_only_on_the_cards_beside_a_cpu():
+    Path("orch.toml").write_text(
+        '[devices.cpu]\ntarget = "llvm"\n[devices.card]\ntarget = "cuda -arch=sm_75"'
+    )
+    request = Request(
+        (str(dense_model("small.onnx", width=8)),), ("cpu", "card"), precisions=("fp32", "fp16")
+    )
+    cells = {(each.device, each.workload.precision) for each in list_cells(request, None, skip_unfit=True)}
+    assert cells == {("cpu", "fp32"), ("card", "fp32"), ("card", "fp16")}
+    with pytest.raises(InputError, match="fp16 needs a GPU"):
+        list_cells(replace(request, devices=("cpu",)), None, skip_unfit=True)
 
 
 def test_command_measures_searches_and_answers():

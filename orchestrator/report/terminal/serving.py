@@ -10,9 +10,8 @@ from orchestrator.report.terminal.layout import Grid, Line
 
 def choice(advice: Advice) -> str:
     """The answer in one sentence."""
-    demand = (
-        f"{advice.demand.rate_per_s:g} requests a second within {advice.demand.max_latency_ms:g} ms at p99"
-    )
+    asked = advice.demand
+    demand = f"{asked.rate_per_s:.10g} requests a second within {asked.max_latency_ms:g} ms at p99"
     if not advice.options:
         return f"Nothing that has been measured is known to serve {demand}."
     best = advice.options[0]
@@ -22,9 +21,10 @@ def choice(advice: Advice) -> str:
         cost = f", for {_amount(best.cost)} an hour or {_amount(per_million)} a million"
     runtime = text.runtime_label(cell.runtime, cell.schedule)
     streams = f"{best.streams} stream{'s' * (best.streams > 1)}"
+    doubt = "; a search with --measure may find a cheaper way" if advice.unsearched else ""
     return (
-        f"To serve {demand}, deploy {best.devices} x {cell.device} with {runtime} "
-        f"in {cell.workload.precision}, at batch {cell.workload.batch} on {streams}{cost}."
+        f"To serve {demand}, deploy {cell.workload.model.name} on {best.devices} x {cell.device} with "
+        f"{runtime} in {cell.workload.precision}, at batch {cell.workload.batch} on {streams}{cost}{doubt}."
     )
 
 

@@ -15,6 +15,7 @@ LEAST_STAY = 3  # values at a level; one or two may be a disturbance
 
 _LEAST_NOISE = 0.002
 _SPIKE = 2.5  # deviations from the neighbours' median
+_CLEAN = 4.0  # times the range of the values on either side of a step
 _PENALTY = 3.0  # per step, in variances times log n
 _SHORT_SERIES = 20  # the noise of a short series is poorly known, so at this length the penalty is doubled
 
@@ -37,10 +38,16 @@ def change_points(values: Sequence[float]) -> list[int]:
 
 
 def _noise(logs: "NDArray[float64]") -> float:
-    """A deviation, from the differences of neighbours. The largest fifth may be steps, and are capped."""
+    """A deviation, from the differences of neighbours.
+
+    Clean steps are left out. The largest fifth of the rest may be steps too, and are capped.
+    """
     import numpy as np
 
-    gaps = np.sort(np.abs(np.diff(logs)))
+    gaps = np.abs(np.diff(logs))
+    ranges = np.ptp(np.lib.stride_tricks.sliding_window_view(logs, LEAST_STAY), axis=1)
+    beside = np.maximum(ranges[:-LEAST_STAY], ranges[LEAST_STAY:])  # of the values before a gap, and after
+    gaps = np.sort(gaps[gaps <= _CLEAN * np.pad(beside, LEAST_STAY - 1, constant_values=np.inf)])
     capped = np.minimum(gaps, gaps[-1 - max(1, len(gaps) // 5)])
     return max(_LEAST_NOISE, float(np.sqrt(np.mean(capped**2))) * 0.87)  # which is 1 for unit normal noise
 

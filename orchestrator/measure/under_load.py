@@ -12,8 +12,8 @@ from orchestrator.measure.run_state import RunState
 from orchestrator.measure.values import Limits, ReadyRun
 from orchestrator.values import Load, Measurement, Round, Traffic
 
-_TRIALS = 5
-_LEAST_SHARE = 0.1  # of what the streams could serve; at lower rates a verdict takes too long
+_TRIALS = 5  # from the first that holds
+_LEAST_SHARE = 0.1  # of what one stream could serve; at lower rates a verdict takes too long
 # A short trial may be lucky, and a device that slows by a few percent tips over a queue near its limit.
 _MARGIN = 0.9
 _STEP_DOWN = 0.85
@@ -21,12 +21,20 @@ _STEP_DOWN = 0.85
 
 @dataclasses.dataclass(frozen=True)
 class Search:
-    """Bisects the rates up to all that could be served, and then steps down until one is confirmed."""
+    """Bisects the rates up to all that could be served, and then steps down until one is confirmed.
 
-    capacity: float
+    That bound may be many times too high: streams may take turns on a card, or the sender may not keep up.
+    """
+
+    lowest: float
     passed: float
     failed: float
     trials: int = 0
+
+    @classmethod
+    def up_to(cls, capacity: float, streams: int, trial_s: float) -> "Search":
+        in_time = stats.fewest_samples(0.99) / trial_s  # down to this rate, a trial takes no longer
+        return cls(min(_LEAST_SHARE * capacity / streams, in_time), 0, capacity)
 
     @property
     def confirming(self) -> bool:
@@ -36,13 +44,13 @@ class Search:
     def rate(self) -> float | None:
         """The rate to try next. None if there is none left."""
         rate = float(f"{_MARGIN * self.passed if self.confirming else (self.passed + self.failed) / 2:.3g}")
-        return rate if rate >= _LEAST_SHARE * self.capacity else None
+        return rate if rate >= self.lowest else None
 
     def after(self, rate: float, held: bool) -> "Search":
         if self.confirming:
             return self if held else dataclasses.replace(self, passed=self.passed * _STEP_DOWN)
         passed, failed = (rate, self.failed) if held else (self.passed, rate)
-        return Search(self.capacity, passed, failed, self.trials + 1)
+        return Search(self.lowest, passed, failed, self.trials + (passed > 0))
 
 
 def load_figures(rounds: Sequence[Round], traffic: Traffic, batch: int) -> Load:
@@ -79,7 +87,7 @@ class LoadState(RunState):
         return dataclasses.replace(
             super().request(sustain),
             scenario=UNDER_LOAD,
-            sample_s=self._budget_s() / stats.MIN_ROUNDS,
+            sample_s=self._round_s(),
             steady_s=0.0,
             rate_per_s=search.rate if search else traffic.rate_per_s,
             streams=traffic.streams,
@@ -94,7 +102,7 @@ class LoadState(RunState):
         limit, rate = self._traffic.max_latency_ms, reply.telemetry["rate_per_s"]
         if self._traffic.rate_per_s or not (limit and self.is_sound()):
             return
-        search = self._search or Search(2 * rate, 0, 2 * rate)
+        search = self._search or Search.up_to(2 * rate, self._traffic.streams, self._round_s())
         if not search.confirming:
             held = reply.telemetry["load_valid"]
         elif len(self.rounds) < stats.MIN_ROUNDS or (held := self._figures().holds(limit)):
@@ -120,6 +128,9 @@ class LoadState(RunState):
         found, load = super()._measurement(), self._figures()
         telemetry = {name: value for name, value in found.telemetry.items() if name != "load_valid"}
         return dataclasses.replace(found, stopped="budget", telemetry=telemetry, load=load)
+
+    def _round_s(self) -> float:
+        return self._budget_s() / stats.MIN_ROUNDS
 
     def _figures(self) -> Load:
         return load_figures(self.rounds, self._traffic, self.ready.cell.workload.batch)

@@ -207,7 +207,7 @@ def overloaded(run: Evidence) -> str | None:
     if not (load := run.measurement.load) or load.utilization < 1:
         return None
     return (
-        f"at most {text.number(load.rate_per_s / load.utilization)} requests a second can be served, "
+        f"only {text.number(load.rate_per_s / load.utilization)} requests a second could be served, "
         "so the queue only grows; lower --rate, or search for a rate with --max-latency alone"
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from orchestrator import stats
+from orchestrator import stats, text
 from orchestrator.history.facts import (
     disturbances,
     place,
@@ -14,9 +14,9 @@ from orchestrator.history.facts import (
     unequal_work,
 )
 from orchestrator.history.matching import SAME_CELL, match, newest, without
-from orchestrator.history.pairing import Pair, Repeats, pair, rankable, round_ratios, untimed
+from orchestrator.history.pairing import Pair, Repeats, pair, pair_warnings, rankable, round_ratios, untimed
 from orchestrator.history.refs import Selection
-from orchestrator.values import Comparison, Run, RunWarning, counterpart, is_old
+from orchestrator.values import Comparison, Run, RunWarning, counterpart, is_old, load_of
 
 Result = Literal["regression", "inconclusive", "passed", "missing", "skipped"]
 Status = Literal["regression", "incomplete", "passed"]
@@ -30,12 +30,16 @@ class GateCell:
     baseline: Run | None
     run: Run | None
     pair: Pair | None = None
-    reason: str | None = None  # why there is no pair
+    reason: str | None = None  # why there is no pair, or what rates under load showed in its place
     undecided: bool = False  # it is no regression, and its interval reaches past the threshold
 
     @property
     def comparison(self) -> Comparison | None:
         return self.pair.comparison if self.pair else None
+
+    @property
+    def compared(self) -> bool:
+        return self.result not in ("missing", "skipped")
 
     @property
     def subject(self) -> Run:
@@ -64,7 +68,7 @@ class Gate:
     def status(self) -> Status:
         if self.count("regression"):
             return "regression"
-        compared = any(cell.pair for cell in self.cells)
+        compared = any(cell.compared for cell in self.cells)
         lacking = self.count("missing") or (self.strict and self.undecided)
         return "passed" if compared and not lacking else "incomplete"
 
@@ -78,16 +82,16 @@ def judge(
 ) -> Gate:
     """Each cell of `job` against the newest sound run of that cell in `baseline`."""
     ours = newest(run for run in job.runs if not is_old(run))
-    theirs = newest(_candidates(job, baseline), _sound, rankable)
+    theirs = newest(_candidates(job, baseline), _sound, _usable)
     matched = match(theirs, ours, SAME_CELL[:2])
     # Of several graphs that have had this name, the newest is the one that the job's replaces.
-    older = {series_of(run): run for run in without(theirs, (a for a, _ in matched)) if rankable(run)}
+    older = {series_of(run): run for run in without(theirs, (a for a, _ in matched)) if _usable(run)}
     matched += match(list(older.values()), without(ours, (b for _, b in matched)), SAME_CELL[2:])
     counterparts = {id(b): a for a, b in matched}
     pairs = {
         id(b): pair(a, b, repeats)
         for a, b in matched
-        if _sound(a) and rankable(b) and not unequal_clocks(a, b)
+        if _sound(a) and rankable(a) and rankable(b) and not unequal_clocks(a, b)
     }
     judged = _judged(pairs, threshold)
     absent: Result = "skipped" if allow_missing else "missing"
@@ -96,7 +100,9 @@ def judge(
         base = counterparts.get(id(run))
         if id(run) in judged:
             cells.append(judged[id(run)])
-        elif not rankable(run):
+        elif base and _sound(base) and (by_rate := _by_rate(base, run, threshold)):
+            cells.append(by_rate)
+        elif not _usable(run):
             cells.append(GateCell("missing", base, run, reason=_why_no_time(run)))
         else:
             cells.append(GateCell(absent, base, run, reason=_why_no_baseline(run, base, theirs)))
@@ -106,7 +112,9 @@ def judge(
         for key, base in older.items()
         if key not in kept
     ]
-    warnings = (*job.warnings, *baseline.warnings, *(w for each in pairs.values() for w in each.warnings))
+    warnings = [*job.warnings, *baseline.warnings, *(w for each in pairs.values() for w in each.warnings)]
+    for cell in (cell for cell in cells if cell.compared and not cell.pair):
+        warnings += pair_warnings(cell.baseline or cell.subject, cell.subject)
     return Gate(job.label, baseline.label, threshold, tuple(cells), tuple(dict.fromkeys(warnings)))
 
 
@@ -168,8 +176,39 @@ def _candidates(job: Selection, baseline: Selection) -> Sequence[Run]:
     ]
 
 
+def _by_rate(base: Run, run: Run, threshold: float) -> GateCell | None:
+    """Judge a search by the rate that it held, and a run that was overloaded by what it could serve.
+
+    One disturbed trial can halve a rate, so a lower one is a regression only if a batch alone is slower too.
+    """
+    old, new = load_of(base), load_of(run)
+    if not (old and new) or rankable(run) or unequal_clocks(base, run):
+        return None
+    rate = new.rate_per_s / max(1, new.utilization)
+    verb = "held" if _usable(run) else "could serve only"
+    found = f"run {run.id} {verb} {text.number(rate)}/s, and run {base.id} held {old.rate_per_s:g}/s"
+    if _usable(run) and old.rate_per_s <= (1 + threshold) * rate:
+        return GateCell("passed", base, run, reason=found)
+    a, b = (
+        each.outcome.measurement and each.outcome.measurement.phases_ms.end_to_end for each in (base, run)
+    )
+    slower = a and b and stats.ratio([a, a], [b, b], stats.job_allowance()).verdict == "slower"
+    if a and b and slower and b > (1 + threshold) * a:
+        return GateCell("regression", base, run, reason=f"{found}; a batch takes {text.times(b / a)} as long")
+    if not _usable(run):
+        return None
+    reason = f"{found}, which may be noise; see whether it holds that, with --rate {old.rate_per_s:g}"
+    return GateCell("inconclusive", base, run, reason=reason, undecided=True)
+
+
+def _usable(run: Run) -> bool:
+    """Whether it has a time to compare, or a rate that a search found."""
+    traffic = run.cell.workload.traffic
+    return rankable(run) or bool(load_of(run) and traffic and not traffic.rate_per_s)
+
+
 def _sound(run: Run) -> bool:
-    return rankable(run) and not disturbances(run)
+    return _usable(run) and not disturbances(run)
 
 
 def _result(found: Comparison, paired: bool, slower: bool, threshold: float) -> Result:
@@ -189,7 +228,7 @@ def _why_no_time(run: Run) -> str:
 def _why_no_baseline(run: Run, base: Run | None, theirs: Sequence[Run]) -> str:
     if base and (clocks := unequal_clocks(base, run)):
         return clocks
-    if base and rankable(base):
+    if base and _usable(base):
         codes = ", ".join(disturbances(base))
         return f"baseline run {base.id} was disturbed ({codes}); measure it again on a cool, idle device"
     if base:

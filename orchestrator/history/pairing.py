@@ -75,7 +75,7 @@ def pair(a: Run, b: Run, repeats: Repeats = no_repeats) -> Pair:
         for part in TOKEN_TIMES
         if (of_a := _by_round(a, part)) and (of_b := _by_round(b, part))
     }
-    about = differences(a, b), _warnings(a, b, bool(ratios))
+    about = differences(a, b), pair_warnings(a, b, bool(ratios))
     return Pair(a, b, compared(medians_a, medians_b, ratios), interleaved, *about, bool(ratios), parts)
 
 
@@ -185,7 +185,7 @@ def _interleaved(a: Run, b: Run) -> bool:
     return same_lease and a.cell.device == b.cell.device and grouped
 
 
-def _warnings(a: Run, b: Run, paired: bool) -> tuple[RunWarning, ...]:
+def pair_warnings(a: Run, b: Run, paired: bool = False) -> tuple[RunWarning, ...]:
     found = []
     if unequal := unasked_differences(a, b):
         message = (
@@ -193,6 +193,6 @@ def _warnings(a: Run, b: Run, paired: bool) -> tuple[RunWarning, ...]:
             "ratio does not compare like with like; for runs that do, use: orch compare MODEL"
         )
         found.append(RunWarning("different_workloads", message))
-    if (a.ended_at, a.cell, measured(a)) == (b.ended_at, b.cell, measured(b)):
+    if (a.ended_at, a.cell, a.outcome.measurement) == (b.ended_at, b.cell, b.outcome.measurement):
         found.append(RunWarning("same_run", f"run {b.id} is compared with itself; name another run or job"))
     return tuple(dict.fromkeys([*found, *unfairness(a, b, paired), *own_warnings(a), *own_warnings(b)]))

@@ -14,7 +14,7 @@ from orchestrator.home import home
 from orchestrator.report.terminal.gate import explanation
 from orchestrator.values import NEW_TOKENS, OLD, RunWarning, TensorSpec
 from tests import support
-from tests.history.made import disturbed, observed, orch, orch_json, paired, submit
+from tests.history.made import disturbed, observed, orch, orch_json, paired, served, submit
 from tests.store.sample_values import FAILED, cell, outcome, wrong
 
 BASE, BERT = (cell(), outcome(10)), (cell("bert"), outcome(40))
@@ -44,6 +44,36 @@ def test_each_cell_gets_a_result_and_the_worst_decides(job, expected, status):
     submit(BASE, BERT)
     submit(*job)
     assert (results("gate 2 --baseline job:1"), orch("gate 2 --baseline job:1").status) == (expected, status)
+
+
+def loaded(rate, batch_ms, utilization=0.5, search=30.0, **changes):
+    where, result = served(rate, search=search)
+    measured = result.measurement
+    load, phases = (
+        replace(measured.load, utilization=utilization),
+        replace(measured.phases_ms, end_to_end=batch_ms),
+    )
+    return where, replace(result, measurement=replace(measured, load=load, phases_ms=phases), **changes)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected", "status", "words"),
+    [
+        (loaded(400, 2), loaded(390, 2), "passed", 0, "run 2 held 390.0/s, and run 1 held 400/s"),
+        (loaded(400, 2), loaded(280, 2.6), "regression", 3, "a batch takes 1.30x as long"),
+        (loaded(400, 2), loaded(200, 2.1), "inconclusive", 0, "--rate 400"),
+        (loaded(400, 2, warnings=(RunWarning("busy_host", ""),)), loaded(400, 2), "missing", 4, "disturbed"),
+        (loaded(400, 2, search=None), loaded(400, 4, 1.6, None), "regression", 3, "serve only 250.0/s"),
+        (loaded(400, 2, search=None), loaded(400, 2, 1.01, None), "missing", 4, "was overloaded"),
+    ],
+)
+def test_search_or_overload_is_judged_by_its_rate(old, new, expected, status, words):
+    submit(old)
+    submit(new)
+    done = orch("gate 2 --baseline job:1 --junit gate.xml")
+    assert (results("gate 2 --baseline job:1"), done.status) == ([expected], status) and words in done.words
+    assert ElementTree.parse("gate.xml").getroot().get("errors") == str(int(status == 4))
+    assert orch("gate 2 --baseline job:1 --strict").status == (4 if expected == "inconclusive" else status)
 
 
 def test_a_runner_with_no_history_finds_a_fifth_in_one_of_many_cells():

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from orchestrator.cli import compare, data, gate, history
 from orchestrator.store import Store
-from orchestrator.values import Pairing, RunWarning
+from orchestrator.values import Load, Pairing, RunWarning, Traffic
 from tests.store import sample_values
 from tests.store.sample_values import outcome
 
@@ -52,3 +52,13 @@ def disturbed(ms, code):
 def untuned(ms):
     plain = outcome(ms)
     return replace(plain, artifact=replace(plain.artifact, kernels=plain.artifact.kernels[:1]))
+
+
+def served(rate, p99=20.0, *, streams=1, search=None, precision="fp32", quality=(), **where):
+    """A cell and its outcome, at a rate that was given or that a search within `search` ms found."""
+    cell, outcome = sample_values.cell(**where), sample_values.outcome(5)
+    traffic = Traffic(streams, None if search else float(rate), search)
+    load = Load(rate, streams, 5000, rate, 0.5, 5, 4, 6, p99, 0.9 * p99, 1.1 * p99)
+    measured = replace(outcome.measurement, load=load, **dict(quality))
+    workload = replace(cell.workload, traffic=traffic, precision=precision)
+    return replace(cell, workload=workload), replace(outcome, measurement=measured)

@@ -14,21 +14,12 @@ from orchestrator.jobs.job import list_cells
 from orchestrator.report.terminal.serving import choice
 from orchestrator.request import Request
 from orchestrator.store import Store
-from orchestrator.values import Accuracy, Fidelity, Load, RunWarning, Traffic
+from orchestrator.values import Accuracy, Fidelity, Load, RunWarning
+from tests.history.made import served
 from tests.store import sample_values
 from tests.support import dense_model, error_line, orch, orch_json
 
 DEMAND = Demand(500, 30)
-
-
-def served(rate, p99=20.0, *, streams=1, search=None, precision="fp32", quality=(), **where):
-    """A cell and its outcome, at a rate that was given or that a search within `search` ms found."""
-    cell, outcome = sample_values.cell(**where), sample_values.outcome(5)
-    traffic = Traffic(streams, None if search else float(rate), search)
-    load = Load(rate, streams, 5000, rate, 0.5, 5, 4, 6, p99, 0.9 * p99, 1.1 * p99)
-    measured = replace(outcome.measurement, load=load, **dict(quality))
-    workload = replace(cell.workload, traffic=traffic, precision=precision)
-    return replace(cell, workload=workload), replace(outcome, measurement=measured)
 
 
 def stored(*results):

@@ -16,7 +16,7 @@ def markdown(gate: Gate) -> str:
     rows = sorted(gate_view.rows(gate), key=lambda row: row["result"] != "regression")
     blocks = [f"### {prose(gate_view.headline(gate))}", table(rows, gate_view.NUMBERS)]
     sections = {
-        "Without a clear result": gate_view.remarks(gate),
+        "Without a clear ratio": gate_view.remarks(gate),
         "What differs": [f"{what}: {change}" for what, change in gate_view.what_differs(gate).items()],
         "Warnings": [f"{warning.code}: {warning.message}" for warning in gate.warnings],
     }
@@ -26,7 +26,7 @@ def markdown(gate: Gate) -> str:
 
 def junit(gate: Gate) -> str:
     """A test case for each cell: a regression is a failure, and a missing cell an error."""
-    nothing_compared = not any(cell.pair for cell in gate.cells)
+    nothing_compared = not any(cell.compared for cell in gate.cells)
     undecided = "error" if gate.strict else "skipped"
     kinds = [
         "error" if nothing_compared else undecided if cell.undecided else _ELEMENTS.get(cell.result)

@@ -25,7 +25,7 @@ def gate_summary(gate: Gate) -> RenderableType:
 
 
 def headline(gate: Gate) -> str:
-    compared = sum(cell.pair is not None for cell in gate.cells)
+    compared = sum(cell.compared for cell in gate.cells)
     against, limit = f"{gate.job} against {gate.baseline}", f"{gate.threshold * 100:g}%"
     if gate.status == "regression":
         found = f"{gate.count('regression')} of {_cells(compared)} slower by more than {limit}"
@@ -59,7 +59,7 @@ def rows(gate: Gate) -> list[dict[str, str]]:
 
 
 def remarks(gate: Gate) -> list[str]:
-    """Why cells have no clear result."""
+    """Why cells have no clear result, or no ratio."""
     return [
         f"{name}: {explanation(cell)}"
         for name, cell in zip(names(gate), gate.cells, strict=True)

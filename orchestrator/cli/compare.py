@@ -54,7 +54,7 @@ def compare(
     db: Db = None,
     json: Json = False,
 ) -> None:
-    """Compare devices by their latest runs, or two runs, jobs or tags."""
+    """Compare a model's devices, or two runs, jobs or tags."""
     words, names = subjects or [], split_commas(devices)
     summaries.check_markdown(markdown)
     names = () if "all" in map(str.lower, names) else names

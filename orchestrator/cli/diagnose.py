@@ -26,7 +26,7 @@ def diagnose(
     db: Db = None,
     json: Json = False,
 ) -> None:
-    """Find the node at which a wrong run diverges, and write a small model that shows it."""
+    """Find the node at which a wrong run diverges. A small model is written that shows it."""
     from orchestrator.cli.progress import ProgressView
     from orchestrator.diagnosis import diagnose as diagnosis
 

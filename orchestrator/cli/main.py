@@ -34,6 +34,7 @@ from orchestrator.cli import (
     workers,
 )
 from orchestrator.cli.output import note
+from orchestrator.cli.panels import InPanels
 from orchestrator.errors import OldLogError, OrchError
 
 INTERRUPTED = 130
@@ -45,8 +46,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(cls=InPanels)(submit.submit)
 for command in (
-    submit.submit,
     build.build,
     tune.tune,
     profile.profile,

@@ -43,7 +43,7 @@ def add(
     dry_run: DryRun = False,
     config: Config = None,
 ) -> None:
-    """Set up a host, add it to the config, and start and test its worker."""
+    """Set up a host and add it to the config. Its worker is started and tested."""
     from orchestrator.fleet import admin, config_edit, private, roster
     from orchestrator.fleet import config as fleet_config
     from orchestrator.fleet.hub import control

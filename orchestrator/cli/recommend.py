@@ -18,8 +18,11 @@ from orchestrator.request import ALL, NUMBER, WORKLOAD_OPTIONS, Request
 @with_options(
     *("rates", "max_latency", "devices", "runtimes", "streams", *WORKLOAD_OPTIONS),
     *("dataset", "name", "max_time", "run_timeout", "queue_timeout"),
-    rates="The requests a second to serve in all. Required.",
+    rates="One rate: the requests a second to serve in all. Required.",
     max_latency="The limit on their p99. Required.",
+    devices="The devices to choose from. [default: all]",
+    batches="The batch sizes to choose from.",
+    streams="The numbers of instances to choose from. [default: 1]",
     runtimes="The runtimes to choose from. [default: all]",
 )
 def recommend(

@@ -122,7 +122,7 @@ def import_(
 def delete(
     model: TunedIn = None, hardware: Kind = None, kernel: Key = None, db: Db = None, json: Json = False
 ) -> None:
-    """Delete records and their trials, so that those kernels get their defaults again."""
+    """Delete records and their trials. Those kernels get their defaults again."""
     from orchestrator.store import Store
 
     if not (model or hardware or kernel):
@@ -141,7 +141,7 @@ def merge(
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write it in.")],
     json: Json = False,
 ) -> None:
-    """Merge MetaSchedule databases into one, which stock TVM reads too."""
+    """Merge MetaSchedule databases into one. Stock TVM reads it too."""
     from orchestrator.formats import metaschedule
 
     log = metaschedule.merge([str(path) for path in paths], out)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.measure.warnings import CATALOGUE
+from orchestrator.request import OPTIONS
 from tests.cli import reference
 from tests.support import orch, orch_json
 
@@ -37,6 +38,18 @@ def test_every_link_in_the_docs_has_its_file_and_heading():
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
                 known = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
                 assert anchor in known, f"{page.name}: {path}#{anchor}"
+
+
+def test_help_of_submit_opens_with_five_flags_and_hides_none():
+    panels = orch("submit", "--help").stdout.split("\n\n")
+    flags = [re.findall(r"^  (--[a-z-]+)", each, re.MULTILINE) for each in panels]
+    assert next(filter(None, flags)) == ["--devices", "--batch", "--shape", "--precision", "--runtimes"]
+    assert {each.flag for each in OPTIONS.values()} < {flag for each in flags for flag in each}
+
+
+@pytest.mark.parametrize("group", ["", "db", "profiles", "tuning", "workers", "tracker"])
+def test_no_command_has_its_summary_cut_short(group):
+    assert "..." not in orch(*group.split(), "--help").stdout.partition("Commands:")[2]
 
 
 def test_help_fits_80_columns():

@@ -1,7 +1,7 @@
 """Checks latency under load against a queue simulation, and the rate that `orch recommend` promises.
 
 python benchmarks/under_load.py queue [--seconds 25]
-python benchmarks/under_load.py promise MODEL --max-latency 30ms [--devices local] [--tries 10] [--seconds 60]
+python benchmarks/under_load.py promise MODEL --max-latency 30ms [--devices local,gpu] [--tries 10]
 """
 
 import argparse
@@ -72,29 +72,28 @@ def queue(options):
 
 
 def orch(*words):
-    done = subprocess.run(
-        [sys.executable, "-m", "orchestrator", *map(str, words), "--json"], stdout=subprocess.PIPE
-    )
-    return json.loads(done.stdout or sys.exit(done.returncode))
+    done = subprocess.run([sys.executable, "-m", "orchestrator", *map(str, words)], stdout=subprocess.PIPE)
+    return done.stdout.decode() or sys.exit(done.returncode)
 
 
 def promise(options):
-    limit = "--max-latency", options.max_latency
-    asked = options.model, *limit, "--devices", options.devices, "--runtimes", options.runtimes
-    advice = orch("recommend", *asked, "--rate", options.rate, "--measure")
-    print(advice["choice"])
-    for option in {each["device"]: each for each in reversed(advice["options"])}.values():
+    asked = options.model, "--max-latency", options.max_latency
+    advise = "recommend", *asked, "--rate", options.rate, "--runtimes", options.runtimes
+    advise += "--batch", options.batch, "--streams", options.streams
+    # Measured together, a device that could not cost less would not be searched.
+    alone = [orch(*advise, "--devices", each, "--measure", "--json") for each in options.devices.split(",")]
+    print(orch(*advise, "--devices", options.devices), flush=True)
+    for option in (best for each in alone for best in json.loads(each)["options"][:1]):
         rate, held = option["load"]["rate_per_s"], 0
         flags = "--devices", option["device"], "--runtimes", option["runtime"], "--streams", option["streams"]
-        flags += "--precision", option["precision"], "--batch", option["batch"]
+        flags += "--precision", option["precision"], "--batch", option["batch"], "--rate", rate
         for _ in range(options.tries):
-            done = orch(
-                "submit", options.model, *limit, *flags, "--rate", rate, "--max-time", options.seconds
-            )
-            (run,) = done["runs"]
-            p99 = run["load"] and run["load"]["p99_ms"]
+            (run,) = json.loads(orch("submit", *asked, *flags, "--max-time", options.seconds, "--json"))[
+                "runs"
+            ]
+            p99, requests = (run["load"] and run["load"][name] for name in ("p99_ms", "requests"))
             held += p99 is not None and p99 <= run["traffic"]["max_latency_ms"]
-            print(f"  p99 {p99} ms", *(each["code"] for each in run["warnings"]))
+            print(f"  p99 {p99} ms of {requests}", *(each["code"] for each in run["warnings"]), flush=True)
         print(
             f"{option['device']} with {option['runtime']} held {rate:g}/s in {held} of {options.tries} tries"
         )
@@ -114,6 +113,8 @@ if __name__ == "__main__":
     second.add_argument("--rate", type=float, default=100_000, help="of the demand; a high one prunes least")
     second.add_argument("--devices", default="local")
     second.add_argument("--runtimes", default="tvm")
+    second.add_argument("--batch", default="1")
+    second.add_argument("--streams", default="1")
     second.add_argument("--tries", type=int, default=10)
     second.add_argument("--seconds", type=float, default=60)
     arguments = parser.parse_args()

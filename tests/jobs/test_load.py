@@ -1,5 +1,6 @@
 """`orch submit --rate`, and what reads its runs."""
 
+import math
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,22 @@ def test_card_serves_a_load_on_two_streams(model):
     for run in orch_json("submit", model, *flags, "--max-time", "11")["runs"]:
         assert run["worker"]["hardware"]["gpu"] == gpu.names()[0] and run["check"]["status"] == "passed"
         assert run["load"]["p50_ms"] <= run["load"]["p99_ms"] and run["telemetry"]["gpu_peak_memory_bytes"]
+
+
+@pytest.mark.gpu
+def test_card_is_ranked_beside_a_cpu(model):
+    Path("orch.toml").write_text(
+        "[devices.cpu]\nprice_per_hour = 0.04\nworkers = [{ threads = 1 }]\n"
+        f"[devices.card]\nprice_per_hour = 2\nworkers = [{{ gpu = {gpu.given()[0].which!r} }}]"
+    )
+    asked = "recommend", model, "--rate", "1000000", "--max-latency", "30ms", "--runtimes", "tvm"
+    orch(*asked, "--measure", "--devices", "card", "--streams", "2", "--precision", "fp16")
+    orch(*asked, "--measure", "--devices", "cpu")
+    options = orch_json(*asked)["options"]
+    card, cpu = sorted(options, key=lambda each: each["device"])
+    assert options[0]["cost_per_hour"] <= options[1]["cost_per_hour"]
+    for option, price in ((card, 2), (cpu, 0.04)):
+        needed = math.ceil(1e6 / option["load"]["rate_per_s"])
+        assert (option["devices_needed"], option["cost_per_hour"]) == (needed, pytest.approx(needed * price))
+        assert option["load"]["p99_ci_high_ms"] <= 30 and option["peak_memory_bytes"]
+    assert card["energy_per_million_wh"] and card["fidelity"] and cpu["energy_per_million_wh"] is None

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from orchestrator import stats
 from orchestrator.history.facts import is_cold, place
 from orchestrator.history.pairing import measured, median_ms
 from orchestrator.values import Run, RunWarning, Workload
@@ -17,6 +18,10 @@ class Limit:
 
     def latency_ms(self, run: Run) -> float:
         return float(getattr(measured(run).latency_ms, PERCENTILES[self.percentile]))
+
+    def is_known(self, run: Run) -> bool:
+        """Whether the run has the samples to tell this percentile. The greatest counts as a p99."""
+        return measured(run).samples >= stats.fewest_samples(min(self.percentile, 99) / 100)
 
     def allows(self, run: Run) -> bool:
         return self.max_latency_ms is None or self.latency_ms(run) <= self.max_latency_ms
@@ -47,15 +52,14 @@ def best_batches(runs: Iterable[Run], limit: Limit, prices: Mapping[str, float])
 
 def thin_tails(choices: Iterable[BestBatch], limit: Limit) -> list[RunWarning]:
     """A limit is only as sure as the percentile that met it."""
-    needed = round(100 / max(1, 100 - limit.percentile))
     return [
         RunWarning(
             "few_samples",
-            f"run {each.run.id} has {samples} samples, too few to know its {PERCENTILES[limit.percentile]}; "
-            "raise --max-time, or lower --percentile",
+            f"run {each.run.id} has {measured(each.run).samples} samples, too few to know its "
+            f"{PERCENTILES[limit.percentile]}; raise --max-time, or lower --percentile",
         )
         for each in choices
-        if limit.max_latency_ms and each.fits and (samples := measured(each.run).samples) < needed
+        if limit.max_latency_ms and each.fits and not limit.is_known(each.run)
     ]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from orchestrator import stats, text
 from orchestrator.history.facts import Difference, allowances, device_label, is_cold
 from orchestrator.history.pairing import Pair
-from orchestrator.values import TOKEN_TIMES, Run, generation, is_time, load_of
+from orchestrator.values import TOKEN_TIMES, Latency, Run, generation, is_time, load_of
 
 _PER_JOB = ("artifact", "input values")  # they follow from other differences, or say little
 
@@ -79,6 +79,12 @@ def known_p99(run: Run) -> float | None:
     if measured.load:
         return measured.load.p99_ms
     return measured.latency_ms.p99 if measured.samples >= stats.fewest_samples(0.99) else None
+
+
+def known_latency(run: Run) -> Latency | None:
+    """An `ok` run's latency. Under overload it has none, as its samples tell only how long it ran."""
+    measured = run.outcome.measurement if run.outcome.status == "ok" else None
+    return measured.latency_ms if measured and (not measured.load or measured.load.p50_ms) else None
 
 
 def allowed(runs: Iterable[Run]) -> list[str]:

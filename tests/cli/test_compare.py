@@ -139,6 +139,8 @@ def test_throughput_per_watt_and_per_price_where_known(sweep):
         (32, None),
     ]
     assert "few_samples" in codes("compare resnet50 --max-latency 10")
+    assert "unknown" in orch("compare resnet50 --max-latency 10").words
+    assert "unknown" not in orch("compare resnet50 --max-latency 10 --percentile 50").words
     Path("orch.toml").write_text("[devices.p4\n")
     assert codes("compare resnet50") == ["no_prices"]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, TextIO
 
 from orchestrator import text
-from orchestrator.report.labels import known_p99, quality
+from orchestrator.report.labels import known_latency, known_p99, quality
 from orchestrator.text import runtime_label
 from orchestrator.values import Run, throughput
 
@@ -44,15 +44,13 @@ def _cells(run: Run) -> list[str]:
     cell, outcome = run.cell, run.outcome
     times = ["", "", "", ""]
     if outcome.status == "ok" and (measurement := outcome.measurement):
-        latency, rate = measurement.latency_ms, throughput(measurement, cell.workload.batch)
+        latency = known_latency(run)
         times = [
-            text.number(latency.median),
-            text.interval(latency),
+            text.number(latency.median) if latency else "unknown",
+            text.interval(latency) if latency else "",
             text.number(p99) if (p99 := known_p99(run)) else "unknown",
-            text.number(rate),
+            text.number(throughput(measurement, cell.workload.batch)),
         ]
-        if measurement.load and measurement.load.p50_ms is None:  # as under overload
-            times[:2] = "unknown", ""
     runtime = runtime_label(cell.runtime, cell.schedule)
     return [
         str(run.id),

@@ -9,7 +9,7 @@ from orchestrator.report.terminal.layout import Fields, Grid, Line
 from orchestrator.text import visible
 from orchestrator.values import RunWarning
 
-_PLAIN = re.compile(r"(?:[A-Za-z0-9.,;:()%/=+-]|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9]))*")
+_PLAIN = re.compile(r"(?:[A-Za-z0-9.,;:()%/=+'-]|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9]))*")
 
 
 def markdown(summary: RenderableType, warnings: Iterable[RunWarning]) -> str:

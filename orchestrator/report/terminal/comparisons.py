@@ -115,6 +115,7 @@ def _best(groups: Sequence[Sequence[BestBatch]], limit: Limit) -> Iterator[Rende
     for name, group in zip(names, groups, strict=True):
         for each in group:
             where, batch = labels.place_label(each.run), each.run.cell.workload.batch
+            ms = text.number(each.latency_ms) if limit.is_known(each.run) else "unknown"
             figures = {"items/s": each.per_s, "per watt": each.per_watt, "per price": each.per_price}
             rows.append(
                 {
@@ -122,7 +123,7 @@ def _best(groups: Sequence[Sequence[BestBatch]], limit: Limit) -> Iterator[Rende
                     "device": where,
                     "batch": str(batch) if each.fits else "none",
                     "run": str(each.run.id) if each.fits else "",
-                    f"{tail} ms": text.number(each.latency_ms) if each.fits else "",
+                    f"{tail} ms": ms if each.fits else "",
                     **{key: text.number(x) if x and each.fits else "" for key, x in figures.items()},
                     "": bar(each.per_s, group[0].per_s, BAR_WIDTH) if each.fits and group[1:] else "",
                 }

@@ -96,7 +96,7 @@ def history_table(runs: Sequence[Run]) -> RenderableType:
     workloads, rows = [run.cell.workload for run in runs], []
     shapes = text.telling_shapes(workloads, [(each.model.name, each.batch) for each in workloads])
     for run, its_shapes in zip(runs, shapes, strict=True):
-        measurement = run.outcome.measurement if run.outcome.status == "ok" else None
+        latency = labels.known_latency(run)
         rows.append(
             {
                 "run": str(run.id),
@@ -111,8 +111,8 @@ def history_table(runs: Sequence[Run]) -> RenderableType:
                 "device": device_label(run),
                 "runtime": _runtime(run, scheduled),
                 "status": run.outcome.status,
-                "median ms": text.number(measurement.latency_ms.median) if measurement else "-",
-                "95% interval": text.interval(measurement.latency_ms) if measurement else "",
+                "median ms": text.number(latency.median) if latency else "-",
+                "95% interval": text.interval(latency) if latency else "",
                 "tags": " ".join(f"{key}={value}" for key, value in run.tags.items()),
             }
         )

@@ -20,6 +20,7 @@ from orchestrator.report.export import EXPORTERS
 from orchestrator.report.export.as_markdown import literal
 from orchestrator.store import Store, controller
 from orchestrator.text import visible
+from tests.history.made import orch
 from tests.report.page.test_data import loaded
 from tests.store.sample_history import AWKWARD, exported, fill, read_runs
 from tests.store.sample_values import cell, outcome, start, submit
@@ -64,6 +65,7 @@ def test_markdown_has_no_time_for_an_overloaded_run(tmp_path):
     with Store.open() as store:
         submit(store, (place, replace(result, measurement=replace(result.measurement, load=load))))
     assert "| ok | unknown |  | unknown | 400.0 |" in exported(tmp_path / "a.md").read_text(encoding="utf-8")
+    assert orch("history").words.endswith(" ok -")
 
 
 @given(st.lists(st.sampled_from([*"a_*`|[]()<>&#!~:@$ \n", "\\a", "www.", "&amp;"]), min_size=1).map("".join))

@@ -212,6 +212,14 @@ def test_latency_stands_against_rate_and_apart_from_compute_times(opened):
     assert texts(page, "tr.run td:nth-child(10)") == [""] * 6 + ["250.0"]
 
 
+def test_each_line_under_load_has_its_own_mark_in_the_table(opened):
+    page = opened(*(loaded(cell(batch=batch), rate, 10) for batch in (1, 8) for rate in (50, 150)))
+    drawn(page, "load", "x")
+    symbols = page.locator("#load .chart").evaluate("(node) => node.data.map((each) => each.marker.symbol)")
+    assert symbols == ["circle", "diamond"] and texts(page, "#load td .mark") == [*"●●◆◆"]
+    assert "p4 Xeon, 2 threads" in page.inner_text("#devices")
+
+
 def test_runs_are_sorted_searched_and_linked(opened):
     page = opened(
         (cell(), outcome(9)),

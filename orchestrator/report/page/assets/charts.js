@@ -14,6 +14,8 @@ const SHAPES = [
   { glyph: "◆", symbol: "diamond", dash: "dot", opacity: 0.55 },
   { glyph: "■", symbol: "square", dash: "dash", opacity: 0.35 },
   { glyph: "▲", symbol: "triangle-up", dash: "dashdot", opacity: 0.75 },
+  { glyph: "▼", symbol: "triangle-down", dash: "longdash", opacity: 0.45 },
+  { glyph: "★", symbol: "star", dash: "longdashdot", opacity: 0.85 },
 ];
 const DEVICES = distinct(data.places.map((place) => place.device)).sort(naturally);
 const WAYS = distinct(data.places.map((place) => place.way));
@@ -76,6 +78,7 @@ function hover(run) {
   const parts = [
     run.place.label,
     `run ${run.id}, ${run.workload.precision}, batch ${run.workload.batch}, ${day(run)}`,
+    run.workload.traffic,
     run.load ? run.quality.load : `median ${number(run.ms.median)} ms (${interval(run.ms)})`,
     run.rate && `p99 ${tail(run)}, ${number(run.rate.median)} items/s`,
     run.warnings.map(([code]) => code).join(", "),
@@ -92,16 +95,16 @@ const whiskers = (figures, color) => ({
   color,
 });
 
-// One line for each list of runs. `y` gives a run's figure with its interval.
-function lines(series, x, y) {
+// One line for each list of runs. `y` gives a run's figure with its interval, and `look` its shape.
+function lines(series, x, y, look = (run) => shape(run.place)) {
   return series.map((runs) => ({
     type: "scatter",
     mode: "lines+markers",
     x: runs.map(x),
     y: runs.map((run) => y(run).median),
     error_y: runs.length <= 60 ? whiskers(runs.map(y), colour(runs[0].place)) : { visible: false },
-    line: { color: colour(runs[0].place), dash: shape(runs[0].place).dash, width: 1.6 },
-    marker: { symbol: shape(runs[0].place).symbol, size: runs.length <= 60 ? 7 : 3 },
+    line: { color: colour(runs[0].place), dash: look(runs[0]).dash, width: 1.6 },
+    marker: { symbol: look(runs[0]).symbol, size: runs.length <= 60 ? 7 : 3 },
     customdata: runs.map((run) => run.key),
     hovertext: runs.map(hover),
     hoverinfo: "text",
@@ -126,13 +129,9 @@ function batchChart(series, y, title, linearUpTo) {
   return lineChart(lines(series, batch, y), title, linearUpTo, xaxis);
 }
 
-// Lines of one device and runtime, which differ in batch or streams, differ in their dashes.
-function loadChart(series) {
+function loadChart(series, look) {
   const p99 = ({ load }) => ({ median: load.p99_ms, low: load.p99_ci_low_ms, high: load.p99_ci_high_ms });
-  const traces = lines(series, (run) => run.load.rate_per_s, p99);
-  for (const alike of groups([...series.keys()], (i) => series[i][0].place)) {
-    alike.forEach((i, n) => (traces[i].line.dash = SHAPES[n % SHAPES.length].dash));
-  }
+  const traces = lines(series, (run) => run.load.rate_per_s, p99, look);
   return lineChart(traces, "p99 ms", 12, { rangemode: "tozero", title: titled("requests a second") });
 }
 

@@ -2,7 +2,7 @@
 
 const SECTIONS = [
   ["overview", "Models and devices", overview,
-    "Each device's best median, at the smallest batch that most devices ran. Ratios are to the fastest, with 95% intervals."],
+    "Each device's best median back to back, at the smallest batch that most devices ran. Ratios are to the fastest, with 95% intervals."],
   ["fidelity", "Speed and fidelity", fidelity,
     "Up and left is better. Upright lines are the fp32 runs. SNR is against the float model, or under --against the old one."],
   ["load", "Latency under load", underLoad,

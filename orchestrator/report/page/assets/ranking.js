@@ -37,7 +37,7 @@ const AMBIGUOUS = new Set(
 );
 
 function deviceKey(runs) {
-  const ranked = byWorkload(runs).flatMap(standing).filter((run) => run.worker);
+  const ranked = [...byWorkload(runs).flatMap(standing), ...runs.filter((run) => run.load)].filter((run) => run.worker);
   const kinds = groups(ranked, (run) => `${run.place.device}\n${run.worker.summary}`);
   kinds.sort(([a], [b]) => naturally(a.place.device, b.place.device));
   const entry = ([{ place, worker }]) => marked(place, [el("b", {}, place.device), span("soft", ` ${worker.summary}`)], "■");
@@ -86,7 +86,7 @@ function comparisonCard(runs, retired) {
     el(
       "div",
       { className: "answer" },
-      el("p", {}, answer(all), shown.length > 0 && span("soft", ` Measured on ${day(shown[0])}.`)),
+      el("p", {}, answer(all), shown.length > 0 && [" ", span("soft whole", `Measured on ${day(shown[0])}.`)]),
       notes([...(retired ? [span("warn", "The model has had another graph since.")] : []), ...failureNotes(runs)]),
     ),
     bars(shown, (run) => run.ms, "ms", (run) => [dates.length > 1 ? `${day(run)} ` : "", ratioText(shown[0], run)]),

@@ -38,17 +38,20 @@ function loadCard(workloads) {
   // Where the queue only grows, the latency tells how long the run was and no more.
   const steady = ({ load }) => load.utilization < 1;
   const series = groups(runs.filter((run) => steady(run) && run.load.p99_ms != null), setup);
+  // One device's lines differ in batch and streams too, so here a shape stands for all of that.
+  const setups = ({ place }) => distinct(runs.filter((run) => run.place.device === place.device).map(setup));
+  const look = (run) => SHAPES[setups(run).indexOf(setup(run)) % SHAPES.length];
   const { node, body, row } = table(["device and runtime", ">requests/s", ">p50 ms", ">p99 ms", ">utilization"]);
   function build(run) {
     const times = steady(run) ? [run.load.p50, run.load.p99] : ["", span("bad", "overloaded")];
-    return row([marked(run.place, setup(run)), runLink(run, number(run.load.rate_per_s)), ...times, percent(run.load.utilization, 0)]);
+    return row([marked(run.place, setup(run), look(run).glyph), runLink(run, number(run.load.rate_per_s)), ...times, percent(run.load.utilization, 0)]);
   }
   const failed = workloads.flatMap(failures).slice(0, MOST_ROWS).map((run) => failure(run, `${run.place.label}, batch ${run.workload.batch}, ${run.workload.traffic}`));
   const { model, batch, precision, sizes } = workloads[0][0].workload;
   return card(
     model,
     `${precision}, ${sizes} at batch ${batch}`,
-    series.length > 0 && loadChart(series.slice(0, MOST_ROWS)),
+    series.length > 0 && loadChart(series.slice(0, MOST_ROWS), look),
     runs.length > 0 && [node, paged(body, runs, 8, build)],
     notes([...overflow(series, "lines"), ...failed, ...warningNotes(runs)]),
   );

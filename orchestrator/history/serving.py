@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator import text
-from orchestrator.history.facts import place
+from orchestrator.history.facts import disturbances, place
 from orchestrator.history.pairing import measured, median_ms, rankable, untimed
 from orchestrator.values import Accuracy, Fidelity, Load, Run, fleet_name, is_missing, load_of
 
@@ -139,7 +139,7 @@ def _option(runs: Sequence[Run], streams: int, demand: Demand, prices: Prices) -
     alone, fewest = _bound(runs, streams, demand)
     if sound := _sound(loaded, limit):
         run, held = max(sound, key=lambda each: each[1].rate_per_s)
-        fewest = None if any(_searched(each, limit) for each, _ in sound) else fewest
+        fewest = None if any(_searched(its, limit) and not disturbances(its) for its, _ in sound) else fewest
         devices = math.ceil(demand.rate_per_s / held.rate_per_s)
         return replace(option, run=run, held=held, devices=devices, fewest=fewest)
     if alone and not fewest:

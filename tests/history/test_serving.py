@@ -119,6 +119,14 @@ def test_low_rate_that_once_held_is_not_taken_for_the_highest(monkeypatch):
         assert (len(jobs), advice.options[0].devices) == (searches, 2) and "cheaper" not in choice(advice)
 
 
+def test_search_that_was_disturbed_is_made_again(monkeypatch):
+    cell, outcome = served(100, search=30.0)
+    stored((cell, replace(outcome, warnings=(RunWarning("busy_host", "stop it"),))))
+    stored((sample_values.cell(), sample_values.outcome(2)))
+    advice, _ = measuring(monkeypatch, [sample_values.cell()], lambda _: served(400, search=30.0))
+    assert advice.options[0].held.rate_per_s == 400
+
+
 def flooded():
     cell, outcome = served(1000)
     load = Load(1000, 1, 5000, 200, 5, *[None] * 6)

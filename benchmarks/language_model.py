@@ -64,7 +64,7 @@ def on_cpu(given: argparse.Namespace, folder: Path) -> float:
     for dtype in ("float32", "float16") if given.llama_bench else ():
         sizes = dtype, given.prompt, given.new, threads
         rate = language_peers.llama_cpp(given.llama_bench, saved, folder / "model.gguf", *sizes)
-        print(f"llama.cpp, {dtype}: {rate:.1f} tokens/s")
+        print(f"llama.cpp ({language_peers.instructions(given.llama_bench)}), {dtype}: {rate:.1f} tokens/s")
     speed = language_peers.bandwidth(threads)
     limits = f"{speed / WEIGHTS / 4:.1f} tokens/s in 32 bits, {speed / WEIGHTS / 2:.1f} in 16"
     print(f"reading the weights at {speed / 1e9:.1f} GB/s: {limits}")

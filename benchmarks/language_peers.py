@@ -7,8 +7,11 @@ As a script, this is transformers with a static cache, compiled and replayed as 
 It compiles, prints an empty line and waits for its input to close. Then it prints its tokens a second.
 """
 
+import ctypes
 import json
 import os
+import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -95,6 +98,20 @@ def llama_cpp(bench: str, folder: Path, file: Path, dtype: str, prompt: int, new
     flags = f"-p 0 -d {prompt} -n {new} -t {threads} -r 3 -o json".split()
     done = subprocess.run([bench, "-m", file, *flags], capture_output=True, check=True)
     return statistics.median(json.loads(done.stdout)[0]["samples_ts"])
+
+
+def instructions(bench: str) -> str:
+    """The vector instructions of the CPU backend that llama-bench loads, or is linked with."""
+    said = subprocess.run([bench, "--list-devices"], capture_output=True, text=True).stderr
+    if shutil.which("ldd"):
+        said += subprocess.run(["ldd", shutil.which(bench)], capture_output=True, text=True).stdout
+    if not (found := re.search(r"/\S*libggml-cpu\S*", said)):
+        return "unknown instructions"
+    backend = ctypes.CDLL(found[0])
+    backend.ggml_cpu_init()
+    names = ("avx", "avx2", "f16c", "fma", "avx512", "avx512_bf16", "neon", "sve")
+    has = [name.upper() for name in names if getattr(backend, f"ggml_cpu_has_{name}", int)()]
+    return " ".join(has) or "no AVX or NEON, so not a fair peer"
 
 
 def bandwidth(threads: int) -> float:

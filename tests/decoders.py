@@ -11,7 +11,8 @@ MICROSOFT = {"domain": "com.microsoft"}
 
 
 class _Writer:
-    def __init__(self, form, size):
+    def __init__(self, form, size, dtype):
+        self.dtype = dtype  # which holds the weights of products exactly
         self.form, self.size, self.width = form, size, HEADS * size
         self.nodes, self.weights, self.count, self.rng = [], {}, 0, np.random.default_rng(0)
 
@@ -31,7 +32,7 @@ class _Writer:
 
     def linear(self, name, x, depth, columns):
         weights = self.rng.standard_normal((depth, columns)) / depth**0.5
-        return self.op("MatMul", x, self.constant(name, weights))
+        return self.op("MatMul", x, self.constant(name, weights.astype(self.dtype).astype(float)))
 
     def norm(self, x):
         return self.op("SimplifiedLayerNormalization", x, np.linspace(0.5, 1.5, self.width), axis=-1)
@@ -100,8 +101,8 @@ class _Writer:
         return self.op("Reshape", heads, [0, 0, -1]), *kept
 
 
-def decoder(path, form="grouped", size=16):
-    w = _Writer(form, size)
+def decoder(path, form="grouped", size=16, dtype="float32"):
+    w = _Writer(form, size, dtype)
 
     def value(name, *sizes, kind=TensorProto.FLOAT):
         return helper.make_tensor_value_info(name, kind, ["batch_size", *sizes])

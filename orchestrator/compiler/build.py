@@ -108,8 +108,11 @@ def _decoder(
 ) -> tuple[Any, tuple[Kernel, ...]]:
     """A function for each phase. A kernel's calls are those of the prompt and of one step."""
     backend, module, kernels = backend_of(target, precision), None, dict[str, Kernel]()
+    batch = phases["step"].graph.input[0].type.tensor_type.shape.dim[0].dim_value  # of its tokens
+    machine = backend.generating(backend.machine(target, precision), batch)
+    backend = replace(backend, machine=lambda *_: machine)
     for name in decoders.PHASES:
-        steps, own = planned(phases[name], backend, backend.machine(target, precision)), weights.beside()
+        steps, own = planned(phases[name], backend, machine), weights.beside()
         module, added = with_function(module, name, *steps, backend, target, precision, tuning.choices, own)
         weights.parameters |= own.parameters
         for each in added:

@@ -6,30 +6,33 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from orch_worker import sampling
+from orch_worker.decoders import PHASES
 from orch_worker.hardware import nvrtc
 from orch_worker.host.cache import Cache
 from orch_worker.runtimes import RUNTIMES
 from orch_worker.sampling import Setting
 from orch_worker.scenarios.generate import Generation
+from orch_worker.weights import PARAMETER
 from orchestrator import models
 from orchestrator.compiler import build
 from orchestrator.compiler.lower.weights import Weights
 from orchestrator.compiler.schedules.cuda.machine import Machine
 from orchestrator.compiler.target.targets import from_config
 from orchestrator.models import decoders
-from tests.compiler.cases import rules
+from tests.compiler.cases import TARGETS, rules
 from tests.compiler.schedules.emulator import emulate
 from tests.compiler.schedules.test_cuda import card, needs_gcc
 from tests.decoders import FORMS, LAYERS, decoder, logits_in_one_pass
 
 
 class Case:
-    def __init__(self, folder, form, batch=1, prompt=7, new=5, size=16):
-        self.folder, self.path = folder, decoder(folder / "model.onnx", form, size)
+    def __init__(self, folder, form, batch=1, prompt=7, new=5, size=16, dtype="float32"):
+        self.folder, self.path = folder, decoder(folder / "model.onnx", form, size, dtype)
         with Cache(folder / "cache", 10**9) as cache:
             model, source = models.load_model(self.path, cache)
             files = decoders.prepare(model, source, cache, batch, prompt, new)[1]
@@ -70,6 +73,21 @@ def test_compiled_phases_give_the_logits_of_one_pass(form, tmp_path):
     writes = sum(each.calls for each in kernels if each.name.startswith("append"))
     assert writes == 2 * LAYERS * (2 if form in ("plain", "merged") else 1)
     assert ("attend" in rules(kernels)) == (form not in ("plain", "merged"))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("batch", "dtype"), [(1, "float32"), (1, ml_dtypes.bfloat16), (3, "float32")])
+def test_the_prompt_and_the_step_have_the_same_weights(target, batch, dtype, tmp_path, monkeypatch):
+    modules, write = [], build.write_library
+    monkeypatch.setattr(build, "write_library", lambda *given: (modules.append(given[0]), write(*given)))
+    case = Case(tmp_path, "grouped", batch, prompt=32, size=96, dtype=dtype)
+    case.build(target)
+    case.check()
+    prompt, step = (
+        {each.name for each in modules[0][phase].params if each.name.startswith(PARAMETER)}
+        for phase in PHASES
+    )
+    assert prompt == step and len(step) >= 2 * LAYERS
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -20,8 +20,11 @@ _SHORTEST_BLOCK, _LONGEST_BLOCK = 16, 128
 Packed = tuple[PackedMatMul, Array]
 
 
-def pack_weights(halves: Sequence[str], most_rows: float) -> Callable[[Graph], None]:
-    """A pass that packs quantized weights for up to `most_rows`, and for few rows those that fit `halves`."""
+def pack_weights(halves: Sequence[str], most_rows: float, step_rows: int = 0) -> Callable[[Graph], None]:
+    """A pass that packs quantized weights for up to `most_rows`, and for few rows those that fit `halves`.
+
+    A language model's prompt goes by `step_rows`, so that both of its phases have the same weights.
+    """
 
     def run(graph: Graph) -> None:
         @functools.cache  # the steps of a loop share their weights
@@ -41,7 +44,7 @@ def pack_weights(halves: Sequence[str], most_rows: float) -> Callable[[Graph], N
                 continue
             name, rows, shape = node.inputs[1], math.prod(e.shapes[x][:-1]), e.shapes[node.output]
             is_matrix = name in graph.constants and len(e.shapes[name]) == 2
-            if is_matrix and rows <= most_rows and (found := packed(name, rows <= FEW_ROWS)):
+            if is_matrix and rows <= most_rows and (found := packed(name, (step_rows or rows) <= FEW_ROWS)):
                 e.emit(found[0], [x, found[1]], shape)
                 e.replace(node)
         graph.codes.clear()

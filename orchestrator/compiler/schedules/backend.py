@@ -56,6 +56,8 @@ class Backend:
     adapt: Callable[[Plan, Any], Plan] = lambda plan, machine: plan  # may change how tensors are stored
     # machine → graph passes that make primitives which only this backend has rules for
     passes: Callable[[Any], Iterable[Callable[[Graph], None]]] = lambda machine: ()
+    # (machine, batch) → the machine as both phases of a language model see it
+    generating: Callable[[Any, int], Any] = lambda machine, batch: machine
 
     def select(self, spec: Spec, machine: Any) -> tuple[Rule, Any]:
         choices = ((rule, rule.choose(spec, machine)) for rule in self.rules)

@@ -1,10 +1,16 @@
 """Weights that stay in 4, 8 or 16 bits, against ONNX Runtime."""
 
+from dataclasses import replace
+
+import hypothesis
 import ml_dtypes
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 from orchestrator.compiler.build import build
+from orchestrator.compiler.schedules import BACKENDS, cpu
+from orchestrator.compiler.schedules.cpu import machine, tiles
 from orchestrator.compiler.schedules.cuda.machine import Machine
 from orchestrator.compiler.target.targets import from_config
 from tests.compiler.cases import TARGETS, Cases, rules
@@ -121,3 +127,39 @@ def test_weights_are_halved_only_if_no_value_changes(target, tmp_path):
     c.expect(*(c.op("MatMul", c.input(1, 64), weights) for weights in (*exact, inexact)))
     kernels = c.check(tmp_path, target, tolerance=1e-6)
     assert [rules([each]) for each in kernels] == [{"packed"}, {"packed"}, {"matmul"}]
+
+
+MACHINES = st.sampled_from([machine.AVX512, machine.AVX2, machine.NEON, machine.BASELINE])
+
+
+@hypothesis.given(MACHINES, st.integers(1, 9), st.integers(10, 600), st.integers(1, 700))
+def test_a_part_finds_its_columns_in_the_weights_of_a_step(cpu, batch, rows, columns):
+    step, best = (tiles.choose_tile(each, columns, cpu) for each in (batch, rows))
+    assert tiles.sharing(step, batch, columns, cpu.generating(batch), tiles.choose_tile) == step
+    assert tiles.sharing(best, rows, columns, cpu, tiles.choose_tile) == best
+    tile = tiles.sharing(best, rows, columns, cpu.generating(batch), tiles.choose_tile)
+    if tile != best:
+        weights, seen = np.arange(3 * columns).reshape(3, columns), set()
+        packed = tiles.pack_panels(weights, step).ravel()
+        for panel, vector in np.ndindex(tile.panels(columns), tile.vectors):
+            at, column = tile.start(panel, 3, 2) + vector * tile.lanes, tile.column(panel, vector, columns)
+            assert np.array_equal(packed[at : at + tile.lanes], weights[2, column : column + tile.lanes])
+            seen.update(range(column, column + tile.lanes))
+        assert seen == set(range(columns))
+
+
+@pytest.mark.parametrize(
+    "machine", [machine.AVX512, machine.AVX2, machine.NEON], ids=["wide", "avx2", "neon"]
+)
+def test_every_kind_of_weights_is_right_in_the_layout_of_a_step(machine, tmp_path, monkeypatch):
+    machine = replace(machine, dots=(("int16", "portable", 4),), halves=("bfloat16",)).generating(1)
+    monkeypatch.setitem(BACKENDS, "llvm", replace(cpu.BACKEND, machine=lambda *_: machine))
+    chosen, sharing = [], tiles.sharing
+    monkeypatch.setattr(tiles, "sharing", lambda *given: chosen.append(sharing(*given)) or chosen[-1])
+    c, columns = Cases(opset=21), 12 * machine.lanes - 3
+    x, weights = c.input(1, 47, 768), c.random(768, columns)
+    c.expect(c.op("Tanh", c.op("MatMul", x, weights)), n_bits(c, x, 768, columns, zeros=True))
+    c.expect(c.op("MatMul", x, weights.astype(ml_dtypes.bfloat16).astype(np.float32)))
+    c.expect(c.op("MatMulInteger", c.given(codes(c, 47, 32)), codes(c, 32, 45)))
+    c.check(tmp_path)
+    assert len(chosen) == 4 and all(isinstance(each, tiles.Part) for each in chosen)

@@ -26,7 +26,8 @@ from orchestrator.compiler.schedules.cpu.machine import Machine
 
 def _passes(machine: Machine | None) -> Iterator[Callable[[Graph], None]]:
     yield from (logic.rewrite_logic, volumes.rewrite_volumes, find_attention)
-    yield from (packing.pack_weights(machine.halves if machine else (), math.inf), layouts.fuse_past_views)
+    halves, step_rows = (machine.halves, machine.step_rows) if machine else ((), 0)
+    yield from (packing.pack_weights(halves, math.inf, step_rows), layouts.fuse_past_views)
 
 
 BACKEND = Backend(
@@ -55,4 +56,5 @@ BACKEND = Backend(
     finalize=lowering.finalize,
     integers=Machine.integers,
     passes=_passes,
+    generating=Machine.generating,
 )

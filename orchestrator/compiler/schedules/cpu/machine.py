@@ -20,6 +20,7 @@ class Machine:
     dots: tuple[tuple[str, str, int], ...] = ()  # of integers, the best first: (type, name in DOTS, lanes)
     dot: str | None = None  # the one that the kernel in hand uses
     halves: tuple[str, ...] = ("bfloat16", "float16")  # the types that it widens to floats quickly
+    step_rows: int = 0  # for a language model, the rows of a step's products, whose weights the prompt shares
 
     @classmethod
     def of(cls, target: Any, precision: str = "fp32") -> "Machine":
@@ -43,6 +44,9 @@ class Machine:
         for_winograd = weights.shape[2:] == (3, 3) and stride == 1 and min(weights.shape[:2]) >= 32
         suits = {"pmaddubsw": low >= -64 and high <= 64 and not for_winograd}
         return [t for t, dot, _ in self.dots if t == "int16" or suits.get(dot, low >= -128 and high <= 127)]
+
+    def generating(self, batch: int) -> "Machine":
+        return replace(self, step_rows=batch)
 
     def multiplying(self, dtype: str) -> "Machine":
         """As the tiles of a product see it, for inputs of this type."""

@@ -20,7 +20,10 @@ def choose(spec: Spec, machine: Machine) -> Tiling | None:
     if not isinstance(spec.core, MatMul):
         return None
     (rows, columns), machine = spec.out.shape[-2:], machine.multiplying(spec.inputs[0].dtype)
-    return _tiling(spec, tiles.choose_tile(rows, columns, machine), machine)[0]
+    tile = tiles.choose_tile(rows, columns, machine)
+    if len(spec.inputs) == 1:
+        tile = tiles.sharing(tile, rows, columns, machine, tiles.choose_tile)
+    return _tiling(spec, tile, machine)[0]
 
 
 def space(spec: Spec, machine: Machine) -> list[Tiling]:
@@ -76,7 +79,7 @@ def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
             else:
                 if tiling.prefetch:
                     sums.prefetch(packed, number, depth, k, turn, tiling.block)
-                sums.step_packed(code.inputs[0], at, offsets, packed, number * depth + k)
+                sums.step_from(code.inputs[0], at, offsets, packed, tile.start(number, depth, k))
         sums.finish(panel, columns, lambda row, column: [*b, first + row, column])
     return code.done()
 

@@ -31,17 +31,28 @@ _TALL = 128  # rows that make the unpacking of a panel a small share of its work
 
 
 def choose(spec: Spec, machine: Machine) -> Tiling | None:
-    return next(iter(space(spec, machine)), None)
+    if not isinstance(spec.core, PackedMatMul):
+        return None
+    rows, columns = spec.out.shape[-2:]
+    return _tiling(spec, tiles.sharing(_best(rows, columns, machine), rows, columns, machine, _best), machine)
 
 
 def space(spec: Spec, machine: Machine) -> list[Tiling]:
-    """Each block of row tiles unpacks every panel anew, so blocks are as tall as the cache allows."""
     if not isinstance(spec.core, PackedMatMul):
         return []
-    (rows, columns), depth = spec.out.shape[-2:], spec.inputs[0].shape[-1]
+    rows, columns = spec.out.shape[-2:]
+    return [_tiling(spec, tile, machine) for tile in tiles.promising_tiles(rows, columns, machine)]
+
+
+def _best(rows: int, columns: int, machine: Machine) -> Tile:
+    return tiles.promising_tiles(rows, columns, machine)[0]
+
+
+def _tiling(spec: Spec, tile: Tile, machine: Machine) -> Tiling:
+    """Each block of row tiles unpacks every panel anew, so blocks are as tall as the cache allows."""
+    rows, depth = spec.out.shape[-2], spec.inputs[0].shape[-1]
     blocks = ceil_div(rows, max(machine.cache // depth, _TALL))
-    found = tiles.promising_tiles(rows, columns, machine)
-    return [Tiling(tile, ceil_div(ceil_div(rows, tile.rows), blocks), prefetch=True) for tile in found]
+    return Tiling(tile, ceil_div(ceil_div(rows, tile.rows), blocks), prefetch=True)
 
 
 def pack(spec: Spec, tiling: Tiling, words: Array) -> Array:
@@ -74,6 +85,8 @@ def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
             totals = tiles.Sums(code, tile)
             if row_tiles > 1:
                 with code.loop(depth) as k:
+                    if isinstance(tile, tiles.Part):
+                        totals.prefetch(code.weights, panel, depth, k, turn, tiling.block, core.lines(depth))
                     totals.step_packed(code.inputs[0], left.at([*b, first, k]), offsets, floats, k)
             for scales, steps in _blocks(code, core, tile, panel) if row_tiles == 1 else ():
                 sums = tiles.Sums(code, tile) if core.header else totals
@@ -91,11 +104,12 @@ def _blocks(
 ) -> Iterator[tuple[list[Expr], Iterator[tuple[Expr, Sequence[Expr]]]]]:
     """Visit each block of a panel: its scales, and a visit of each k with its vectors before scaling."""
     count, lines = code.spec.inputs[0].shape[-1] // core.block, core.lines(core.block)
+    ahead = _AHEAD - _AHEAD % tile.layout.width if isinstance(tile, tiles.Part) else _AHEAD
 
     def line(number: Expr, dtype: str) -> list[Expr]:
-        start = code.let(((panel * count + block) * lines + number) * tile.width)
+        start = code.let(tile.start(panel, count * lines, block * lines + number))
         for offset in range(0, tile.width, LINE):
-            code.prefetch(code.weights, start + (_AHEAD + offset))
+            code.prefetch(code.weights, start + (ahead + offset))
         words = (load(code.weights, start + v * tile.lanes, tile.lanes) for v in range(tile.vectors))
         return [_as(dtype, each) for each in words]
 

@@ -7,7 +7,7 @@ weights, and multiplies it by one scalar from each row of the left side.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from tvm import tirx
@@ -34,6 +34,7 @@ _MAX_ROWS = 8  # more rows at a power-of-two stride evict each other from an 8-w
 _MAX_VECTORS = 6
 _LATENCY = 8  # independent sums that keep the multipliers busy
 _PREFETCH_FROM = 32 * 1024  # floats; smaller weights arrive before it would matter
+_SHARING_COST = 1.15  # at most, beside the best tile, for one that reads the weights in a step's layout
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,15 @@ class Tile:
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
+
+    @property
+    def layout(self) -> "Tile":
+        """The tile by whose panels the weights are packed."""
+        return self
+
+    def start(self, panel: Expr, lines: int, line: Expr) -> Expr:
+        """Where a line of a panel is in the packed weights."""
+        return (panel * lines + line) * self.width
 
     def spaced(self, stride: int) -> list[int]:
         """Where each row starts, if they are evenly spaced."""
@@ -81,6 +91,31 @@ class IntegerTile(Tile):
 
 
 @dataclass(frozen=True)
+class Part(Tile):
+    """A tile whose panels lie side by side, `parts` of them in each panel of another tile's weights."""
+
+    parts: int
+
+    @property
+    def layout(self) -> Tile:
+        return Tile(self.rows, self.vectors * self.parts, self.lanes)
+
+    def start(self, panel: Expr, lines: int, line: Expr) -> Expr:
+        return self.layout.start(panel // self.parts, lines, line) + panel % self.parts * self.width
+
+    def panels(self, columns: int) -> int:
+        return self.layout.panels(columns) * self.parts
+
+    def column(self, panel: Expr, vector: Expr, columns: int) -> Expr:
+        return self.layout.column(panel // self.parts, panel % self.parts * self.vectors + vector, columns)
+
+
+@dataclass(frozen=True)
+class IntegerPart(Part, IntegerTile):
+    pass
+
+
+@dataclass(frozen=True)
 class Tiling:
     tile: Tile
     block: int  # row tiles that meet a panel before the next panel is taken
@@ -101,6 +136,25 @@ def fitting_tiles(rows: int, columns: int, machine: Machine, max_rows: int = _MA
 
 def choose_tile(rows: int, columns: int, machine: Machine) -> Tile:
     return fitting_tiles(rows, columns, machine)[0]
+
+
+def sharing(best: Tile, rows: int, columns: int, machine: Machine, choose: Callable[..., Tile]) -> Tile:
+    """For a language model's prompt, a tile that reads the weights as `choose` lays them out for a step.
+
+    So they are in memory once, and a step loses nothing. It is `best` if no such tile comes near that.
+    """
+    if not 0 < machine.step_rows < rows:
+        return best
+    step = choose(machine.step_rows, columns, machine)
+    found = [
+        (IntegerPart if machine.dot else Part)(*astuple(tile), step.vectors // tile.vectors)  # type: ignore[call-arg]
+        for tile in fitting_tiles(rows, columns, machine)
+        if step.vectors % tile.vectors == 0 and step.width <= columns
+    ]
+    # A part that ends within a cache line fetches some of its neighbour too.
+    part = min(found, key=lambda t: t.cost(rows, columns) * (1.05 if t.width % LINE else 1), default=best)
+    near = part.cost(rows, columns) <= _SHARING_COST * best.cost(rows, columns)
+    return part if near and best.vectors != step.vectors else best
 
 
 def promising_tiles(rows: int, columns: int, machine: Machine) -> list[Tile]:
@@ -142,7 +196,7 @@ def choose_tiling(tile: Tile, row_tiles: int, left: int, weights: int, out: int,
 
 def pack_panels(matrices: Array, tile: Tile, per_word: int = 1) -> Array:
     """(..., depth, columns) → (..., panel, depth, tile.width). For integers, the depth is then in words."""
-    matrices = in_words(matrices, per_word) if per_word > 1 else matrices
+    matrices, tile = in_words(matrices, per_word) if per_word > 1 else matrices, tile.layout
     *outer, depth, columns = matrices.shape
     packed = np.zeros((*outer, tile.panels(columns), depth, tile.width), matrices.dtype)
     lanes = min(tile.lanes, columns)
@@ -204,16 +258,28 @@ class Sums:
 
     def step_packed(self, left: Buffer, at: Expr, rows: Sequence[Expr], packed: Buffer, line: Expr) -> None:
         """The same, with the row numbered `line` of packed panels."""
-        start = self.code.let(line * self.tile.width)
-        self.step(left, at, rows, packed, [start + v * self.tile.lanes for v in range(self.tile.vectors)])
+        self.step_from(left, at, rows, packed, line * self.tile.width)
 
-    def prefetch(self, packed: Buffer, panel: Expr, depth: int, k: Expr, turn: Expr, turns: int) -> None:
+    def step_from(self, left: Buffer, at: Expr, rows: Sequence[Expr], right: Buffer, start: Expr) -> None:
+        """The same, with vectors that follow each other from `start`."""
+        start = self.code.let(start)
+        self.step(left, at, rows, right, [start + v * self.tile.lanes for v in range(self.tile.vectors)])
+
+    def prefetch(
+        self, packed: Buffer, panel: Expr, depth: int, k: Expr, turn: Expr, turns: int, lines: int = 0
+    ) -> None:
         """At step `k` of one of the `turns` over a panel, fetch a share of the panel after it.
 
         Spread so evenly, weights come from memory while the multipliers work, not while they wait.
+        A panel has `lines`, if those are fewer than the steps.
         """
-        share = ceil_div(self.tile.width, turns)
-        at = self.code.let((panel + 1) * (depth * self.tile.width) + (turn * depth + k) * share)
+        if lines or isinstance(self.tile, Part):  # a line at a time, since they need not be adjacent
+            each = ceil_div(lines or depth, turns)
+            line = turn * each + (k >> (depth // each).bit_length() - 1)
+            share, at = self.tile.width, self.code.let(self.tile.start(panel + 1, lines or depth, line))
+        else:
+            share = ceil_div(self.tile.width, turns)
+            at = self.code.let((panel + 1) * (depth * self.tile.width) + (turn * depth + k) * share)
         for offset in range(0, share, LINE):
             self.code.prefetch(packed, at + offset)
 

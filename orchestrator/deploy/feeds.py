@@ -39,7 +39,7 @@ def workloads_of(
     described = library.manifest
     samples = _stored(cache, _samples(library, described.inputs)) if described else None
     outputs = described.outputs if described else ()
-    bounds = tuple(Bounds(each.absolute, each.relative, each.mean_error, each.ranked) for each in outputs)
+    bounds = tuple(Bounds(**each.model_dump(exclude={"file", "shape", "dtype"})) for each in outputs)
     for wanted in entry.batches or (None,):
         batch, specs, batch_axes = _resolved(library, wanted, shapes, arrays)
         values = (

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from orchestrator.deploy.recognize import MANIFEST
 from orchestrator.errors import InputError
@@ -53,6 +53,14 @@ class OutputPart(Tensor):
     relative: float
     mean_error: float | None
     ranked: bool = False  # rows with near-tied scores may change places
+    axis: Count = 0
+    columns: tuple[tuple[float, float], ...] = ()  # a tighter (absolute, relative) for each index on `axis`
+
+    @model_validator(mode="after")
+    def _has_a_pair_for_each_column(self) -> "OutputPart":
+        if self.columns and self.shape[self.axis :][:1] != (len(self.columns),):
+            raise ValueError("columns do not fit the shape")
+        return self
 
 
 class KernelPart(_Part):

@@ -65,7 +65,7 @@ def allowing_for_rounding(
     else:
         nudged = models.nudged_graph(prepared.source, cache, workload)
     ranked = plain.ranked
-    key = memo.key_of("rounding", nudged.sha256, feed.sha256, _onnxruntime())
+    key = memo.key_of("rounding by column", nudged.sha256, feed.sha256, _onnxruntime())
     if (found := memo.recall(cache, key)) is None:
         try:
             with processes.parent("reference").start(
@@ -78,7 +78,7 @@ def allowing_for_rounding(
     expected, tolerance = sampling.unpack(plain.outputs), TOLERANCE[workload.precision]
     steps = models.output_steps(prepared.source)
     bounds = (
-        replace(bounds_of(each, tolerance, Rounding(*moves).in_steps_of(step)), ranked=ranks)
+        bounds_of(each, tolerance, Rounding(*moves).in_steps_of(step), ranks)
         for each, moves, step, ranks in zip(expected, found, steps, ranked, strict=False)
     )
     return replace(plain, bounds=tuple(bounds)) if len(found) == len(expected) else plain

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +23,12 @@ _LARGEST_MARGIN = 2.5  # on the largest move that rounding was seen to make
 # A mask's values are at least this large, and this many times the largest ordinary one.
 _SENTINEL, _SENTINEL_GAP = 1e8, 1e4
 _MAX_SENTINELS = 8
+# Scores beside pixels: columns up to _SMALL, where the others are _GAP times as large and reach _LARGE.
+_SMALL, _GAP, _LARGE = 4, 8, 16
+_MAX_COLUMNS = 2048
+_FEW_ROWS = 8  # in so few different rows, a column may be small by chance
+_LEAST_SHARE = 1e-3  # of a table's scale for its small columns, which may be what is left of a difference
+_BOX = 4  # coordinates; a detector's table has more columns than these
 
 
 @dataclass(frozen=True)
@@ -31,10 +37,12 @@ class Rounding:
 
     largest: float = 0.0
     mean: float = 0.0
+    by_axis: Sequence[Sequence[float]] = ()  # for a table's last axes, the largest move at each index
 
     def in_steps_of(self, step: float) -> "Rounding":
         """For a quantized output: a value here and there may be one step off, even if none was seen to be."""
-        return Rounding(max(self.largest, step / 2), max(self.mean, step / 20))
+        by_axis = [[max(each, step / 2) for each in moves] for moves in self.by_axis]
+        return Rounding(max(self.largest, step / 2), max(self.mean, step / 20), tuple(by_axis))
 
 
 @dataclass(frozen=True)
@@ -45,35 +53,87 @@ class Bounds:
     relative: float = 0.0
     mean_error: float | None = None
     ranked: bool = False  # a TopK or a suppression orders its rows, so those with near-tied scores may swap
+    axis: int = 0
+    columns: tuple[tuple[float, float], ...] = ()  # a tighter (absolute, relative) for each index on `axis`
+
+    def at_each(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """The absolute and the relative bound of each element."""
+        pairs = np.array(self.columns or [(self.absolute, self.relative)]).T
+        sizes = [-1 if axis == self.axis else 1 for axis in range(len(shape))]
+        absolute, relative = (np.broadcast_to(each.reshape(sizes), shape) for each in pairs)
+        return absolute, relative
 
 
 def rounding_of(samples: Sequence[Array]) -> Rounding:
     """The differences between runs of one output that were nudged apart. Unequal shapes tell nothing."""
     pairs = [(a, b) for a, b in itertools.combinations(samples, 2) if a.shape == b.shape]
-    with np.errstate(invalid="ignore"):
-        gaps = (np.abs(a.astype(np.float64) - b) for a, b in pairs)
-        found = [(each.max(), each.mean()) for gap in gaps if (each := gap[np.isfinite(gap)]).size]
-    return (
-        Rounding(float(max(x for x, _ in found)), float(np.mean([x for _, x in found])))
-        if found
-        else Rounding()
-    )
+    largest, means, by_axis = 0.0, list[float](), list[list[Array]]()
+    for a, b in pairs:
+        with np.errstate(invalid="ignore"):
+            gaps = np.abs(a.astype(np.float64) - b)
+        if (finite := gaps[np.isfinite(gaps)]).size:
+            largest, means = max(largest, float(finite.max())), [*means, finite.mean()]
+            by_axis += [[table.max(1) for _, table in _tables(gaps)]] if a.shape == samples[0].shape else []
+    if not largest:
+        return Rounding()
+    moves = (np.max(each, 0).tolist() for each in zip(*by_axis, strict=True))
+    return Rounding(largest, float(np.mean(means)), tuple(moves))
 
 
-def bounds_of(expected: Array, tolerance: float, rounding: Rounding | None = None) -> Bounds:
+def bounds_of(
+    expected: Array, tolerance: float, rounding: Rounding | None = None, ranked: bool = False
+) -> Bounds:
     """The bounds on one output. Integers are exact, unless rounding moves them."""
-    values = expected[np.isfinite(expected)].astype(np.float64)
+    values, rounding = expected[np.isfinite(expected)].astype(np.float64), rounding or Rounding()
     if not values.size:
-        return Bounds()
+        return Bounds(ranked=ranked)
     tolerance *= expected.dtype.kind == "f"
     scale, spread = scale_of(values), float(values.std())
     varies = tolerance and _varies(values, tolerance)
-    if not (rounding and rounding.largest):
-        return Bounds(tolerance * scale, tolerance, _MAX_NOISE_TO_SIGNAL * spread if varies else None)
-    plain = tolerance * (scale + float(np.abs(values).mean()))
-    margin = 1.5 + 4 / math.sqrt(values.size)  # the mean of a few errors is itself uncertain
-    mean_error = min(plain, _MAX_NOISE_TO_SIGNAL * spread if varies else plain) + margin * rounding.mean
-    return Bounds(tolerance * scale + _LARGEST_MARGIN * rounding.largest, tolerance, mean_error)
+    mean_error = _MAX_NOISE_TO_SIGNAL * spread if varies else None
+    if rounding.largest:
+        plain = tolerance * (scale + float(np.abs(values).mean()))
+        margin = 1.5 + 4 / math.sqrt(values.size)  # the mean of a few errors is itself uncertain
+        mean_error = min(plain, mean_error or plain) + margin * rounding.mean
+    bounds = Bounds(tolerance * scale + _LARGEST_MARGIN * rounding.largest, tolerance, mean_error, ranked)
+    if not tolerance or np.abs(values).max() < _LARGE:
+        return bounds
+    for (axis, table), moves in zip(_tables(expected), [*rounding.by_axis, (), ()], strict=False):
+        detections = ranked and axis == expected.ndim - 1 and len(table) > _BOX
+        if (limits := _column_limits(table, expected.dtype, tolerance, scale, detections)) is not None:
+            limits[:, 0] += _LARGEST_MARGIN * np.array(
+                moves if len(moves) == len(table) else rounding.largest
+            )
+            limits = np.minimum(limits, (bounds.absolute, tolerance))
+            return replace(bounds, axis=axis, columns=tuple(map(tuple, limits.tolist())))
+    return bounds
+
+
+def _tables(array: Array) -> Iterator[tuple[int, Array]]:
+    """Each axis along which a table, or a batch of them, may have its columns; and their finite values."""
+    for axis in (array.ndim - 1, array.ndim - 2) if array.ndim in (2, 3) else ():
+        if 1 < array.shape[axis] <= _MAX_COLUMNS:
+            table = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1).astype(np.float64)
+            yield axis, np.where(np.isfinite(table), table, 0)
+
+
+def _column_limits(
+    table: Array, dtype: np.dtype[np.generic], tolerance: float, scale: float, detections: bool
+) -> Array | None:
+    """Each column's (absolute, relative), if scores or classes sit beside coordinates that dwarf them."""
+    tops = np.abs(table).max(1)
+    sizes = np.sqrt(np.square(table).sum(1) / np.maximum(np.count_nonzero(table, axis=1), 1))  # less padding
+    whole = (table == np.round(table)).all(1) & (np.spacing(tops.astype(dtype)) < 0.01)
+    small, large = ~whole & (sizes <= _SMALL), ~whole & (sizes > _SMALL)
+    apart = small.any() and large.any() and sizes[large].min() >= _GAP * sizes[small].max()
+    apart = apart and ((detections and small.sum() == 1) or len(np.unique(table[small].sum(0))) > _FEW_ROWS)
+    if not (apart or detections):
+        return None
+    limits = np.tile([tolerance * scale, tolerance], (len(table), 1))
+    if apart:
+        limits[small, 0] = tolerance * max(np.sqrt(np.mean(sizes[small] ** 2)), _LEAST_SHARE * scale)
+    limits[whole] = np.minimum(limits, np.c_[np.full(len(table), 0.25), 0.2 / (tops + 1)])[whole]  # under 1/2
+    return limits
 
 
 def plain_bounds(
@@ -81,7 +141,7 @@ def plain_bounds(
 ) -> tuple[Bounds, ...]:
     """The bounds on each output, with no allowance for the model's own rounding."""
     pairs = zip(expected, itertools.chain(ranked, itertools.repeat(False)), strict=False)
-    return tuple(replace(bounds_of(each, tolerance), ranked=ranks) for each, ranks in pairs)
+    return tuple(bounds_of(each, tolerance, ranked=ranks) for each, ranks in pairs)
 
 
 def check_outputs(
@@ -97,7 +157,7 @@ def check_outputs(
         return Check("failed", reference=reference, reason=reason)
     bounds = bounds or plain_bounds(expected, TOLERANCE[precision])
     check = _check_all(actual, expected, reference, bounds)
-    if check.status == "failed" and (found := ties.aligned(actual, expected, _limits(bounds))):
+    if check.status == "failed" and (found := ties.aligned(actual, expected, _limits(bounds, expected))):
         check = _check_all(found.outputs, expected, reference, bounds)
         if found.unmatched and not check.reason:
             return replace(check, reason=f"rounding may have picked {found.unmatched} of the rows otherwise")
@@ -106,12 +166,12 @@ def check_outputs(
 
 def in_one_order(samples: Sequence[Sequence[Array]], ranked: Sequence[bool]) -> list[Sequence[Array]]:
     """Runs of a nudged graph with their rows as in the first, so that a swap does not count as rounding."""
-    limits = _limits(plain_bounds(samples[0], TOLERANCE["fp16"], ranked))
+    limits = _limits(plain_bounds(samples[0], TOLERANCE["fp16"], ranked), samples[0])
     return [found.outputs if (found := ties.aligned(each, samples[0], limits)) else each for each in samples]
 
 
-def _limits(bounds: Sequence[Bounds]) -> ties.Limits:
-    return [(each.absolute, each.relative) if each.ranked else None for each in bounds]
+def _limits(bounds: Sequence[Bounds], expected: Sequence[Array]) -> ties.Limits:
+    return [b.at_each(each.shape) if b.ranked else None for b, each in zip(bounds, expected, strict=True)]
 
 
 def _check_all(
@@ -158,12 +218,9 @@ def _check_one(actual: Array, expected: Array, bounds: Bounds) -> Check:
         return Check("failed", reason="and the reference have NaN or infinity in different places")
     if not finite.any():
         return Check("passed", 0.0, 0.0)
-    return _check_numbers(actual[finite].astype(np.float64), expected[finite].astype(np.float64), bounds)
-
-
-def _check_numbers(actual: Array, expected: Array, bounds: Bounds) -> Check:
-    errors = np.abs(actual - expected)
-    allowed = bounds.absolute + bounds.relative * np.abs(expected)
+    absolute, relative = (each[finite] for each in bounds.at_each(expected.shape))
+    actual, expected = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
+    errors, allowed = np.abs(actual - expected), absolute + relative * np.abs(expected)
     if (errors > allowed).any():
         worst = int(np.argmax(errors - allowed))
         reason = f"is off by {errors[worst]:.3g} where {allowed[worst]:.3g} is allowed"

@@ -13,8 +13,9 @@ _SORTED = 2 / 3  # of the steps down a column of scores go one way; each class m
 _CUT_SHARE = 1 / 20
 # Under a tolerance this coarse, rounding also takes boxes across the thresholds of score and overlap.
 _COARSE, _COARSE_SHARE = 1e-2, 1 / 10
+_OVERLAPS, _OVERLAP_SHARE = 2, 1 / 50  # of those rows, the ones whose scores are not at the cut
 
-Limits = Sequence[tuple[float, float] | None]  # (absolute, relative) of each output that a ranking orders
+Limits = Sequence[tuple[Array, Array] | None]  # each element's (absolute, relative), in a ranked output
 
 
 @dataclass(frozen=True)
@@ -33,17 +34,14 @@ def aligned(actual: Sequence[Array], expected: Sequence[Array], limits: Limits) 
         own = actual[group[0]].shape[:depth]
         if own[:-1] != lead[:-1] or any(actual[i].shape != own + expected[i].shape[depth:] for i in group):
             continue
-        widths = [math.prod(expected[i].shape[depth:]) for i in group]
-        mine, theirs = (
-            np.dstack(
-                [side[i].reshape(math.prod(lead[:-1]), rows, n) for i, n in zip(group, widths, strict=True)]
-            )
-            for side, rows in ((actual, own[-1]), (expected, lead[-1]))
+        samples, widths = math.prod(lead[:-1]), [math.prod(expected[i].shape[depth:]) for i in group]
+        sides = zip(*((actual[i], expected[i], *(limits[i] or ())) for i in group), strict=True)
+        joined = (
+            np.dstack([x.reshape(samples, x.shape[depth - 1], n) for x, n in zip(side, widths, strict=True)])
+            for side in sides
         )
-        absolute, relative = np.repeat([limits[i] or (0, 0) for i in group], widths, axis=0).T
-        pairs = zip(mine.astype(np.float64), theirs.astype(np.float64), strict=True)
-        found = [each for a, b in pairs if (each := _matched(a, b, absolute, relative))]
-        if len(found) == len(theirs):
+        found = [each for one in zip(*joined, strict=True) if (each := _matched(*one))]
+        if len(found) == samples:
             tables, unmatched = zip(*found, strict=True)
             outputs = list(actual)
             for i, part in zip(group, np.split(np.stack(tables), np.cumsum(widths)[:-1], 2), strict=True):
@@ -58,7 +56,9 @@ def _matched(mine: Array, theirs: Array, absolute: Array, relative: Array) -> tu
 
     if not (0 < len(mine) <= _MAX_ROWS and np.isfinite(mine).all() and np.isfinite(theirs).all()):
         return None
-    gaps = np.array([(abs(mine - row) / (absolute + relative * abs(row) + 1e-30)).max(1) for row in theirs])
+    mine, theirs = mine.astype(np.float64), theirs.astype(np.float64)
+    allowed = absolute + relative * abs(theirs) + 1e-30
+    gaps = np.array([(abs(mine - row) / each).max(1) for row, each in zip(theirs, allowed, strict=True)])
     apart = abs(np.arange(len(theirs))[:, None] - np.arange(len(mine)))  # so that equal rows keep their order
     wanted, given = linear_sum_assignment(np.where(gaps > 1, _MAX_ROWS, gaps + 1e-12 * apart**2))
     wanted, given = (each[gaps[wanted, given] <= 1] for each in (wanted, given))
@@ -70,11 +70,19 @@ def _matched(mine: Array, theirs: Array, absolute: Array, relative: Array) -> tu
             continue
         # Two scores can change places only if they are no further apart than their errors.
         largest, error = abs(scores).max(), abs(mine[given, column] - scores[wanted]).max()
-        near = min(4 * error + 1e-6 * largest, 2 * relative[column] * largest)
-        lost = np.concatenate([np.delete(scores, wanted), np.delete(mine[:, column], given)])
-        at_cut = (abs(lost - scores[real][-1]) <= near).all() and (abs(steps) <= near).any()
-        at_cut &= len(mine) == len(theirs)
-        share = _COARSE_SHARE if relative[column] >= _COARSE else _CUT_SHARE * at_cut
+        tolerance, last = relative[:, column].max(), scores[real][-1]
+        near = min(4 * error + 1e-6 * largest, 2 * tolerance * largest)
+        lost = [
+            rows[rows.any(1), column] for rows in (np.delete(theirs, wanted, 0), np.delete(mine, given, 0))
+        ]
+        if tolerance >= _COARSE:
+            far = max(((abs(x - last) > near) & (x > scores[real].min() + near)).sum() for x in lost)
+            best = np.max if scores[0] >= last else np.min  # which nothing suppresses or cuts off
+            has_best = abs(best(mine[:, column]) - best(scores)) <= allowed[:, column].max()
+            share = _COARSE_SHARE * (has_best and far <= _OVERLAPS + _OVERLAP_SHARE * real.sum())
+        else:  # a table with room to spare has cut no row off
+            full = len(mine) == len(theirs) and real.all() and (abs(steps) <= near).any()
+            share = _CUT_SHARE * (full and all((abs(x - last) <= near).all() for x in lost))
         if unmatched <= share * real.sum() and (abs(scores[order] - scores[wanted]) <= near).all():
             table = theirs.copy()
             table[wanted] = mine[given]

@@ -17,8 +17,10 @@ from orch_worker import sampling
 from orch_worker.hardware import cuda, nvrtc
 from orchestrator.compiler.target import targets
 from orchestrator.deploy.folder import Contents, write_folder
+from orchestrator.deploy.recognize import MANIFEST
 from orchestrator.errors import InputError
 from orchestrator.measure.values import Reference
+from orchestrator.values import Blob
 from tests.deploy.exports import WIDTH, ones, refusal
 from tests.support import dense_model, error_line, orch, orch_json, save_model, submit
 
@@ -149,6 +151,30 @@ def test_the_program_runs_topk_and_nonzero():
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+@needs_compiler
+def test_a_folder_holds_scores_to_their_own_bounds_unless_its_manifest_is_older():
+    nodes = [helper.make_node("Sigmoid", ["x"], ["unit"]), helper.make_node("Mul", ["unit", "by"], ["y"])]
+    by = {"by": np.float32([[640]] * 4 + [[1]] * 2)}
+    model = save_model("head.onnx", nodes, {"x": [1, 6, 50]}, {"y": [1, 6, 50]}, by)
+    folder = Path(orch_json("build", model, "--devices", "local", "--out", "out")["artifacts"][0]["folder"])
+    run(folder / "build.sh", "-O0")
+    assert "check passed" in run(*(program := [folder / "time_model", "--rounds", "1"]))
+    expected, fields = np.load(file := folder / "expected_0.npy"), json.loads((folder / MANIFEST).read_text())
+    expected[0, 5, 7] += 0.02
+    np.save(file, expected)
+    edit(folder, {"files": fields["files"] | {file.name: Blob.of(file).sha256}})
+    assert "element 257" in run(*program, status=1)
+    assert orch_json("submit", folder, "--devices", "local", status=1)["runs"][0]["status"] == "wrong"
+    (output,) = fields["outputs"]
+    edit(folder, {"outputs": [output | {"axis": 2}]})
+    assert "columns do not fit" in orch("submit", folder, "--devices", "local", status=2).stderr
+    del output["axis"], output["columns"]
+    edit(folder, {"outputs": [output]})
+    assert "check passed" in run(*program)
+    assert submit(folder, "--devices", "local")[0]["check"]["status"] == "passed"
+
+
 def test_an_error_names_the_device_that_could_not_be_built_for(model):
     Path("orch.toml").write_text('[devices.pi]\ntarget = "llvm -mtriple=aarch64-linux-gnu -mattr=+noen"\n')
     said = orch("build", model, "--devices", "pi,local", status=1).stderr

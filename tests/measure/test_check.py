@@ -3,7 +3,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from orchestrator.measure.check import check_outputs
+from orchestrator.measure.check import TOLERANCE, bounds_of, check_outputs, rounding_of
 
 SCALES = st.integers(-20, 20).map(lambda power: 10.0**power)
 SEEDS = st.integers(0, 1000)
@@ -74,3 +74,37 @@ def test_every_output_counts():
     good = outputs(0, 1)
     assert check_outputs([good, good], [good, -good], "fp32", "x").reason.startswith("output 1")
     assert check_outputs([good], [good, good], "fp32", "x").status == "failed"
+
+
+def head(seed, across):
+    """Four coordinates and ten scores for each of 200 anchors, and which of those values are scores."""
+    rng = np.random.default_rng(seed)
+    table = np.c_[rng.uniform(0, 640, (200, 4)), rng.random((200, 10)) ** 4].astype("float32")
+    scores = np.broadcast_to(np.arange(14) >= 4, table.shape)
+    return (table.T[None], scores.T[None]) if across else (table, scores)
+
+
+@given(SEEDS, st.booleans(), st.sampled_from(["fp32", "tf32", "fp16"]))
+def test_coordinates_excuse_no_error_in_the_scores_beside_them(seed, across, precision):
+    (expected, scores), tolerance = head(seed, across), TOLERANCE[precision]
+    for by, verdict in ((1 + tolerance / 2, "passed"), (1 + 2.5 * tolerance, "failed")):
+        actual = np.where(scores, by, 1) * expected + ~scores * 100 * tolerance
+        assert check_outputs([actual], [expected], precision, "").status == verdict
+
+
+@pytest.mark.parametrize("across", [False, True])
+def test_each_column_is_allowed_its_own_rounding_and_a_quantized_step(across):
+    expected, scores = head(0, across)
+    rounding = rounding_of([expected, expected + np.where(scores, 0.002, 2)])
+
+    def passes(error, rounding):
+        bounds = [bounds_of(expected, TOLERANCE["fp32"], rounding)]
+        return check_outputs([expected + error * scores], [expected], "fp32", "", bounds).status == "passed"
+
+    assert passes(0.004, rounding) and not passes(0.02, rounding) and passes(1, rounding.in_steps_of(1))
+
+
+@given(SEEDS, st.integers(1, 64), st.integers(2, 300), st.sampled_from([0.1, 20, 1000]))
+def test_logits_that_are_small_by_chance_have_the_bounds_of_the_rest(seed, batch, classes, scale):
+    logits = np.tile(np.random.default_rng(seed).normal(0, scale, classes), (batch, 1)).astype("float32")
+    assert not bounds_of(logits, TOLERANCE["fp16"]).columns

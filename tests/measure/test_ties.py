@@ -49,15 +49,35 @@ def verdict(actual, expected, precision="fp32", ranked=True):
         (lambda found: swapped(found, 20, 21), "fp16", "failed"),
         (lambda found: [swapped(found, 10, 11)[0], *found[1:]], "fp32", "failed"),  # boxes leave their labels
         (lambda found: other_box(found, 10), "fp32", "failed"),
-        (lambda found: other_box(found, COUNT - 1), "fp32", "in part"),  # another row won a tie at the cut
         (lambda found: [each[:-1] for each in found], "fp32", "failed"),
         (lambda found: [np.delete(each, 5, 0) for each in found], "fp32", "failed"),
         (lambda found: [np.delete(each, 5, 0) for each in found], "fp16", "in part"),
         (lambda found: other_box(found, *range(5)), "fp16", "failed"),
+        (lambda found: other_box(found, 3, 7), "fp16", "in part"),
+        (lambda found: other_box(found, 3, 7, 9), "fp16", "failed"),
+        (lambda found: [each[:-4] for each in found], "fp16", "failed"),  # a higher threshold of score
+        (lambda found: [found[0], found[1] * np.where(found[1] > 0.89, 1.1, 1), found[2]], "fp16", "failed"),
+        (lambda found: [found[0], found[1] * 1.01, found[2]], "fp32", "failed"),
+        (lambda found: [found[0], found[1] * 1.1, found[2]], "fp16", "failed"),
+        (lambda found: [*found[:2], found[2] + 1], "bf16", "failed"),
     ],
 )
 def test_only_near_ties_excuse_other_rows(change, precision, wanted, form):
     assert verdict(form(change(detections())), form(detections()), precision) == wanted
+
+
+@pytest.mark.parametrize(("form", "wanted"), [(list, "in part"), (in_one_table, "failed")])
+def test_another_row_may_win_a_tie_at_the_cut_of_a_table_that_is_full(form, wanted):
+    assert verdict(form(other_box(detections(), COUNT - 1)), form(detections())) == wanted
+
+
+@pytest.mark.parametrize(("column", "error"), [(4, 0.1), (5, 1)])
+def test_the_score_and_the_class_of_a_lone_box_are_checked(column, error):
+    expected = in_one_table([[[310.2, 220.7, 590.1, 633.5]], [0.9], [0]])
+    actual = expected[0] * np.float32(1.002)
+    assert verdict([actual], expected, "fp16") == "passed"
+    actual[0, 0, column] += error
+    assert verdict([actual], expected, "fp16") == "failed"
 
 
 def test_rows_that_no_ranking_orders_may_not_move():

@@ -109,6 +109,7 @@ struct Wrong : std::runtime_error {
 };
 
 // The largest error. An element may be off by `absolute` plus `relative` times its own size.
+// `columns` may give those two for each index on `axis`.
 double Check(const ffi::Tensor& output, const Object& entry) {
   ffi::Tensor reference = ReadTensor(entry, {kDLCPU, 0});
   string what = "the output differs from " + entry["file"].cast<string>();
@@ -116,11 +117,18 @@ double Check(const ffi::Tensor& output, const Object& entry) {
                   reference.shape().end()))
     throw Wrong(what + " in shape");
   vector<double> actual = Values(output), expected = Values(reference);
-  double absolute = entry["absolute"].cast<double>(), relative = entry["relative"].cast<double>();
+  vector<vector<double>> limits;
+  size_t stride = 1;
+  if (entry.count("columns")) {
+    for (auto pair : entry["columns"].cast<ffi::Array<ffi::Array<double>>>()) limits.push_back({pair[0], pair[1]});
+    for (int axis = entry["axis"].cast<int>() + 1; axis < output.ndim(); ++axis) stride *= output.shape()[axis];
+  }
+  if (limits.empty()) limits.push_back({entry["absolute"].cast<double>(), entry["relative"].cast<double>()});
   double largest = 0, sum = 0, count = 0;
   for (size_t i = 0; i < actual.size(); ++i) {
     double error = actual[i] == expected[i] ? 0 : std::fabs(actual[i] - expected[i]);
-    if (!std::isfinite(error) || error > absolute + relative * std::fabs(expected[i])) {
+    const vector<double>& allowed = limits[i / stride % limits.size()];
+    if (!std::isfinite(error) || error > allowed[0] + allowed[1] * std::fabs(expected[i])) {
       std::ostringstream message;
       message << what << ": element " << i << " is " << actual[i] << ", not " << expected[i];
       if (entry.count("ranked") && entry["ranked"].cast<bool>())

@@ -119,7 +119,8 @@ def _fill(folder: Path, contents: Contents) -> Manifest:
         for place, (spec, array) in enumerate(zip(workload.inputs, arrays, strict=True))
     ]
     expected, reference = _expected(contents.reference, workload.precision)
-    bounds = contents.reference.bounds or check.plain_bounds(expected, check.TOLERANCE[workload.precision])
+    tolerance, ranked = check.TOLERANCE[workload.precision], contents.reference.ranked
+    bounds = contents.reference.bounds or check.plain_bounds(expected, tolerance, ranked)
     outputs = [
         {**_save(folder, f"expected_{place}.npy", array), **dataclasses.asdict(bounds[place])}
         for place, array in enumerate(expected)

@@ -103,7 +103,7 @@ class Builder:
             if not (original and on_feed and (outputs := on_feed.result().outputs)):
                 return Yardstick(samples=samples if samples and samples.classes else None)
             on_samples = references.on_samples(original, self._cache, self._processes, self._result)
-            return Yardstick(outputs, samples, on_samples)
+            return Yardstick(outputs, samples, on_samples, on_feed.result().ranked)
 
         return self._once(("yardstick", prepared.workload), make)
 

@@ -3,13 +3,14 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from orch_worker.sampling import Array
 from orchestrator.measure import ties
+from orchestrator.measure.tables import columns_of, tables
 from orchestrator.text import listed
 from orchestrator.values import Check
 
@@ -23,12 +24,7 @@ _LARGEST_MARGIN = 2.5  # on the largest move that rounding was seen to make
 # A mask's values are at least this large, and this many times the largest ordinary one.
 _SENTINEL, _SENTINEL_GAP = 1e8, 1e4
 _MAX_SENTINELS = 8
-# Scores beside pixels: columns up to _SMALL, where the others are _GAP times as large and reach _LARGE.
-_SMALL, _GAP, _LARGE = 4, 8, 16
-_MAX_COLUMNS = 2048
-_FEW_ROWS = 8  # in so few different rows, a column may be small by chance
 _LEAST_SHARE = 1e-3  # of a table's scale for its small columns, which may be what is left of a difference
-_BOX = 4  # coordinates; a detector's table has more columns than these
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ def rounding_of(samples: Sequence[Array]) -> Rounding:
             gaps = np.abs(a.astype(np.float64) - b)
         if (finite := gaps[np.isfinite(gaps)]).size:
             largest, means = max(largest, float(finite.max())), [*means, finite.mean()]
-            by_axis += [[table.max(1) for _, table in _tables(gaps)]] if a.shape == samples[0].shape else []
+            by_axis += [[table.max(1) for _, table in tables(gaps)]] if a.shape == samples[0].shape else []
     if not largest:
         return Rounding()
     moves = (np.max(each, 0).tolist() for each in zip(*by_axis, strict=True))
@@ -96,44 +92,22 @@ def bounds_of(
         margin = 1.5 + 4 / math.sqrt(values.size)  # the mean of a few errors is itself uncertain
         mean_error = min(plain, mean_error or plain) + margin * rounding.mean
     bounds = Bounds(tolerance * scale + _LARGEST_MARGIN * rounding.largest, tolerance, mean_error, ranked)
-    if not tolerance or np.abs(values).max() < _LARGE:
+    if not (tolerance and (columns := columns_of(expected, ranked))):
         return bounds
-    for (axis, table), moves in zip(_tables(expected), [*rounding.by_axis, (), ()], strict=False):
-        detections = ranked and axis == expected.ndim - 1 and len(table) > _BOX
-        if (limits := _column_limits(table, expected.dtype, tolerance, scale, detections)) is not None:
-            limits[:, 0] += _LARGEST_MARGIN * np.array(
-                moves if len(moves) == len(table) else rounding.largest
-            )
-            limits = np.minimum(limits, (bounds.absolute, tolerance))
-            return replace(bounds, axis=axis, columns=tuple(map(tuple, limits.tolist())))
-    return bounds
-
-
-def _tables(array: Array) -> Iterator[tuple[int, Array]]:
-    """Each axis along which a table, or a batch of them, may have its columns; and their finite values."""
-    for axis in (array.ndim - 1, array.ndim - 2) if array.ndim in (2, 3) else ():
-        if 1 < array.shape[axis] <= _MAX_COLUMNS:
-            table = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1).astype(np.float64)
-            yield axis, np.where(np.isfinite(table), table, 0)
-
-
-def _column_limits(
-    table: Array, dtype: np.dtype[np.generic], tolerance: float, scale: float, detections: bool
-) -> Array | None:
-    """Each column's (absolute, relative), if scores or classes sit beside coordinates that dwarf them."""
-    tops = np.abs(table).max(1)
-    sizes = np.sqrt(np.square(table).sum(1) / np.maximum(np.count_nonzero(table, axis=1), 1))  # less padding
-    whole = (table == np.round(table)).all(1) & (np.spacing(tops.astype(dtype)) < 0.01)
-    small, large = ~whole & (sizes <= _SMALL), ~whole & (sizes > _SMALL)
-    apart = small.any() and large.any() and sizes[large].min() >= _GAP * sizes[small].max()
-    apart = apart and ((detections and small.sum() == 1) or len(np.unique(table[small].sum(0))) > _FEW_ROWS)
-    if not (apart or detections):
-        return None
-    limits = np.tile([tolerance * scale, tolerance], (len(table), 1))
-    if apart:
-        limits[small, 0] = tolerance * max(np.sqrt(np.mean(sizes[small] ** 2)), _LEAST_SHARE * scale)
-    limits[whole] = np.minimum(limits, np.c_[np.full(len(table), 0.25), 0.2 / (tops + 1)])[whole]  # under 1/2
-    return limits
+    scores, whole = columns.scores, columns.whole
+    limits = np.tile([tolerance * scale, tolerance], (len(scores), 1))
+    if scores.any():
+        limits[scores, 0] = tolerance * max(
+            np.sqrt(np.mean(columns.sizes[scores] ** 2)), _LEAST_SHARE * scale
+        )
+    under_half = np.c_[np.full(len(limits), 0.25), 0.2 / (columns.tops + 1)]
+    limits[whole] = np.minimum(limits, under_half)[whole]
+    moves = dict(zip((axis for axis, _ in tables(expected)), rounding.by_axis, strict=False)).get(
+        columns.axis, ()
+    )
+    limits[:, 0] += _LARGEST_MARGIN * np.array(moves if len(moves) == len(limits) else rounding.largest)
+    limits = np.minimum(limits, (bounds.absolute, tolerance))
+    return replace(bounds, axis=columns.axis, columns=tuple(map(tuple, limits.tolist())))
 
 
 def plain_bounds(

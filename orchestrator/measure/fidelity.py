@@ -1,7 +1,7 @@
 """What a reduced precision costs: how near a run's outputs are to the float model's, and to the truth."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 from orch_worker import sampling
 from orch_worker.sampling import Array
 from orchestrator.measure.check import is_ordinary
+from orchestrator.measure.tables import columns_of
 from orchestrator.measure.top5 import classes_in
 from orchestrator.values import Accuracy, Batches, Fidelity
 
@@ -27,6 +28,7 @@ class Yardstick:
     on_feed: Path | None = None  # the float model's outputs on the timed inputs
     samples: Batches | None = None  # to be run after the rounds
     on_samples: Path | None = None  # its outputs on those, batch after batch
+    ranked: tuple[bool, ...] = ()  # for each output, whether its rows may change places
 
 
 def judged(
@@ -35,14 +37,14 @@ def judged(
     """The fidelity and accuracy of a run with these outputs on the timed inputs, and on the samples."""
     samples, own = yardstick.samples, None
     if yardstick.on_feed:
-        own = fidelity([timed], [sampling.unpack(yardstick.on_feed)], batch, batch)
+        own = fidelity([timed], [sampling.unpack(yardstick.on_feed)], batch, batch, yardstick.ranked)
     if not (samples and sampled):
         return own, None
     count, held_out = math.ceil(samples.samples / batch), None
     ours = _batches(sampled, count)
     if yardstick.on_samples:
         theirs = _batches(sampling.unpack(yardstick.on_samples), count)
-        held_out = fidelity(ours, theirs, batch, samples.samples)
+        held_out = fidelity(ours, theirs, batch, samples.samples, yardstick.ranked)
     if samples.classes and (chosen := _top1(ours, batch)) is not None:
         right = chosen[: samples.samples] == samples.classes
         return held_out, Accuracy(float(right.mean()), samples.samples)
@@ -53,13 +55,21 @@ def judged(
 
 
 def fidelity(
-    ours: Sequence[Sequence[Array]], theirs: Sequence[Sequence[Array]], batch: int, samples: int
+    ours: Sequence[Sequence[Array]],
+    theirs: Sequence[Sequence[Array]],
+    batch: int,
+    samples: int,
+    ranked: Sequence[bool] = (),
 ) -> Fidelity | None:
-    """The fidelity of the worst float output, given each batch's outputs. None if no two can be compared."""
+    """The fidelity of the worst float output, given each batch's outputs. None if no two can be compared.
+
+    A detector's scores count as an output of their own. Ranked rows do not count: one swap drowns them.
+    """
     if len(ours[0]) != len(theirs[0]):
         return None
     outputs = zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True)
-    if not (found := [each for a, b in outputs if (each := _closeness(a, b))]):
+    plain = (pair for place, pair in enumerate(outputs) if not any(ranked[place : place + 1]))
+    if not (found := [each for pair in plain for part in _parts(*pair) if (each := _closeness(*part))]):
         return None
     shapes = [each.shape for each in ours[0]]
     classifies = len(shapes) <= _MAX_OUTPUTS and shapes == [each.shape for each in theirs[0]]
@@ -71,6 +81,17 @@ def fidelity(
 def is_ruined(found: Fidelity) -> bool:
     agreement = found.top1_agreement if found.samples >= _ENOUGH_TO_AGREE else None
     return found.snr_db < _RUINED_DB or (agreement is not None and agreement < _LEAST_AGREEMENT)
+
+
+def _parts(
+    ours: Sequence[Array], theirs: Sequence[Array]
+) -> Iterator[tuple[Sequence[Array], Sequence[Array]]]:
+    """One output, and then any scores in it, whose loss its coordinates would hide."""
+    yield ours, theirs
+    alike = len({each.shape for each in (*ours, *theirs)}) == 1 and theirs[0].dtype.kind == "f"
+    if alike and (columns := columns_of(theirs[0])):
+        mine, wanted = ([x.compress(columns.scores, columns.axis) for x in side] for side in (ours, theirs))
+        yield mine, wanted
 
 
 def _closeness(ours: Sequence[Array], theirs: Sequence[Array]) -> tuple[float, float] | None:

@@ -154,6 +154,14 @@ def low_fidelity(run: Evidence) -> str | None:
     return f"{precision} has ruined the outputs ({text.fidelity(found)}); {fix}"
 
 
+def no_fidelity(run: Evidence) -> str | None:
+    if run.measurement.fidelity or not any(run.ready.yardstick.ranked):
+        return None
+    return (
+        "rows that a TopK or a suppression has ordered give no fidelity; export the model without that step"
+    )
+
+
 def overflow(run: Evidence) -> str | None:
     if not run.ready.overflowed:
         return None
@@ -246,6 +254,7 @@ CATALOGUE: tuple[Callable[[Evidence], str | None], ...] = (
     unchecked,
     tolerance,
     low_fidelity,
+    no_fidelity,
     overflow,
     unscheduled,
     float_kernels,

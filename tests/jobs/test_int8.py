@@ -83,6 +83,20 @@ def test_a_quantized_file_is_int8_and_is_held_against_its_float_twin(model):
     assert ("overflow" in codes(new)) == may_overflow(WorkerInfo("here", hardware=probe.cpu_facts()))
 
 
+def test_a_detectors_scores_survive_quantization_beside_its_pixels(model):
+    rng = np.random.default_rng(0)
+    nodes = [
+        *(make_node("Conv", ["x", f"{name}_w"], [name]) for name in ("boxes", "logits")),
+        make_node("Sigmoid", ["logits"], ["scores"]),
+        make_node("Concat", ["boxes", "scores"], ["y"], axis=1),
+    ]
+    weights = {"boxes_w": rng.normal(0, 100, (4, 8, 1)), "logits_w": rng.normal(0, 0.5, (3, 8, 1))}
+    weights = {name: each.astype("float32") for name, each in weights.items()}
+    path = save_model("head.onnx", nodes, {"x": [1, 8, 200]}, {"y": [1, 7, 200]}, weights)
+    (run,) = orch_json("submit", path, *BASELINE, *QUICK, "--precision", "int8")["runs"]
+    assert run["fidelity"]["snr_db"] > 25
+
+
 def test_a_dry_run_refuses_a_precision_that_cannot_run_and_all_skips_it(model):
     path = networks.quantized(networks.classifier("float.onnx"), "int8.onnx", "QDQ")
     dry = "--devices", "local", "--dry-run"

@@ -38,6 +38,21 @@ def test_a_masks_huge_values_are_no_signal():
     assert fidelity([[ours]], [[theirs]], 1, 1).snr_db == pytest.approx(20, abs=0.01)
 
 
+def test_scores_that_are_lost_beside_their_boxes_ruin_a_detector():
+    rng = np.random.default_rng(0)
+    head = np.concatenate([rng.uniform(0, 640, (1, 4, 500)), rng.uniform(0, 1, (1, 8, 500))], 1).astype("f4")
+    in_steps, nearly = np.round(head / 2.5) * 2.5, head * np.float32(1.01)
+    assert [fidelity([[each]], [[head]], 1, 1).snr_db for each in (in_steps, nearly)] == pytest.approx(
+        [0, 40], abs=0.01
+    )
+
+
+def test_ranked_rows_have_no_fidelity():
+    ours, theirs = [[SCORES[::-1], SCORES * 1.1]], [[SCORES, SCORES]]
+    assert fidelity(ours, theirs, 1, 1, [True, False]).snr_db == pytest.approx(20, abs=0.01)
+    assert fidelity(ours, theirs, 1, 1, [True, True]) is None
+
+
 def test_what_a_measuring_process_is_sent_needs_no_onnx():
     code = "import sys, orchestrator.measure.values; print('onnx' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -94,7 +94,7 @@ def taps(
     arguments = prepared.files.graph.path, artifact, workload.precision
     with processes.parent("build").start(entries.FIND_TAPS, *arguments) as child:
         found: list[Tap] = result_of(child, Progress(f"layers of {workload_label(workload)}", "done"))
-    known = models.forcible_tensors(source, cache, workload, {t.tensor for t in found if t.shift is None})
+    known = models.forcible_tensors(source, cache, workload, {tap.tensor: tap.shift for tap in found})
     return [tap for tap in found if tap.tensor in known]
 
 

@@ -52,6 +52,8 @@ def _mismatch(subject: str, actual: Array, nudged: Sequence[Array], step: float)
         return None
     expected = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))  # the median undoes most nudges
     bounds = bounds_of(expected, TOLERANCE["int8"], rounding_of(nudged).in_steps_of(step))
+    if bounds.mean_error:  # among a few values, one that rounds the other way moves the mean
+        bounds = replace(bounds, mean_error=bounds.mean_error + step / expected.size)
     check = check_outputs([actual], [expected], "int8", "", [bounds])
     failure = failure_of(check)
     return failure and replace(

@@ -2,7 +2,7 @@
 
 import hashlib
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -112,8 +112,10 @@ def nudged_graph(source: Source, cache: Cache, workload: Workload, forced: Seque
     return memo.cached_blob(cache, key, ".onnx", write)
 
 
-def forcible_tensors(source: Source, cache: Cache, workload: Workload, computed_zeros: Set[str]) -> set[str]:
-    return forcing.forcible(skeleton.read(nudged_graph(source, cache, workload).path).graph, computed_zeros)
+def forcible_tensors(
+    source: Source, cache: Cache, workload: Workload, shifts: Mapping[str, int | None]
+) -> set[str]:
+    return forcing.forcible(skeleton.read(nudged_graph(source, cache, workload).path).graph, shifts)
 
 
 def forced_graph(

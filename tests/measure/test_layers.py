@@ -13,6 +13,7 @@ from orchestrator.diagnosis.search import Part, locate
 from orchestrator.engine import layers
 from orchestrator.engine.session import Session
 from orchestrator.jobs.job import enqueue, measure
+from orchestrator.measure import layers as measured
 from orchestrator.request import Request
 from orchestrator.values import Check, ignore
 from tests.measure import networks, planted
@@ -57,6 +58,51 @@ def test_a_fault_that_later_rounding_hides_is_found_in_its_layer(form, device, m
         assert check.status == "failed" and re.match('tensor "(x3|c2)_', check.reason), check
         monkeypatch.setattr(layers, "_MOST_VALUES", 0)
         assert planted.check_of(*given, faulty).status == "passed"
+
+
+def clipped():
+    """Both ends of the range lie halfway between two steps, and so does the zero point."""
+    rng = np.random.default_rng(0)
+    weights = {name: rng.normal(0, 0.5, (64, 64)).astype("float32") for name in "ab"}
+    weights |= {"low": np.float32(-3), "high": np.float32(3)}
+    nodes = [make_node("MatMul", ["x", "a"], ["h"]), make_node("Clip", ["h", "low", "high"], ["c"])]
+    nodes += [make_node("MatMul", ["c", "b"], ["y"])]
+    path = save_model("clipped.onnx", nodes, {"x": [16, 64]}, {"y": [16, 64]}, weights)
+    return networks.quantized(path, "dynamic.onnx", "dynamic")
+
+
+def halved_sum():
+    """Half of the sums are ties, which ONNX Runtime rounds after it adds the odd zero point."""
+    rng, grid, wide = np.random.default_rng(0), ["s", "z"], ["twice", "z"]
+    weights = {name: rng.integers(-60, 60, (64, 64), "int8") for name in "uv"}
+    weights |= {"s": np.float32(1 / 32), "twice": np.float32(1 / 16), "z": np.uint8(101)}
+    weights |= {"ws": np.float32(0.003), "wz": np.int8(0)}
+    nodes = [
+        make_node("QuantizeLinear", ["x", *grid], ["q"]),
+        make_node("QLinearMatMul", ["q", *grid, "u", "ws", "wz", *grid], ["h"]),
+        make_node("QLinearAdd", ["q", *grid, "h", *grid, *wide], ["sum"], domain="com.microsoft"),
+        make_node("QLinearMatMul", ["sum", *wide, "v", "ws", "wz", *grid], ["out"]),
+        make_node("DequantizeLinear", ["out", *grid], ["y"]),
+    ]
+    model = onnx.load(path := save_model("sum.onnx", nodes, {"x": [16, 64]}, {"y": [16, 64]}, weights))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, path)
+    return path
+
+
+@pytest.mark.parametrize("make", [clipped, halved_sum])
+def test_a_right_model_passes_however_many_of_its_values_are_ties(make, model):
+    request = Request((str(make()),), devices=("local",)).checked()
+    with Session.open(request, None, None, ignore) as session:
+        (prepared,) = session.prepare(request)
+        session.start()
+        assert planted.check_of(session, session.resolve("local"), prepared).status == "passed"
+
+
+def test_one_step_in_a_tensor_of_two_values_is_rounding_and_two_steps_are_not():
+    nudged = [np.array([40, 90], "int16")] * 3
+    assert not measured._mismatch("tensor", np.array([41, 90], "int16"), nudged, 1.0)
+    assert measured._mismatch("tensor", np.array([42, 90], "int16"), nudged, 1.0)
 
 
 def test_a_job_stores_such_a_run_as_wrong(model):

@@ -1,6 +1,6 @@
 """Makes each layer of a quantized graph start from a device's own values, so that no rounding adds up."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,23 @@ from orchestrator.models.graph import graphs
 _DYNAMIC = "DynamicQuantizeLinear"
 
 
-def forcible(graph: GraphProto, computed_zeros: Collection[str]) -> set[str]:
-    """The tensors that `force` can take, if they are of 8 bits."""
-    made = {
-        node.output[0]
-        for node in graph.node
-        if node.output[0] not in computed_zeros or node.op_type == _DYNAMIC
-    }
-    return made - {each.name for each in graph.output} - graphs.following(graph, graphs.RANKING)
+def forcible(graph: GraphProto, shifts: Mapping[str, int | None]) -> set[str]:
+    """Which of these 8-bit tensors `force` can take. A dynamic quantizer's needs its zero point too."""
+    free = shifts.keys() - {each.name for each in graph.output} - graphs.following(graph, graphs.RANKING)
+    found = set[str]()
+    for node in graph.node:
+        if node.op_type != _DYNAMIC:
+            found.update(name for name in free.intersection(node.output) if shifts[name] is not None)
+        elif node.output[2] in free:
+            found.update(free.intersection(node.output))
+    return found
 
 
 def force(graph: GraphProto, stored: Mapping[str, tuple[str, int | None]]) -> None:
     """Give each of these tensors a new input, which its readers take, and a new output of its own value.
 
     `stored` has each one's type and shift. The new tensors are int16, and hold its value plus that shift; or
-    with none, less its computed zero point.
+    with none, less the zero point of its QuantizeLinear.
     """
     nodes = list[NodeProto]()
 
@@ -42,17 +44,15 @@ def force(graph: GraphProto, stored: Mapping[str, tuple[str, int | None]]) -> No
 
     for node in graph.node:
         nodes.append(node)
-        if (name := node.output[0]) not in stored:
-            continue
-        node.output[0], (dtype, known) = f"{name}.unforced", stored[name]
-        own, given, limits = real(node.output[0]), real(f"{name}.given"), np.iinfo(dtype)
-        shift = op("Neg", real(node.output[2])) if known is None else number(known)
-        if node.op_type == _DYNAMIC:  # the device may have rounded its zero point the other way
-            gap = op("ReduceMean", op("Sub", given, op("Add", own, shift)), keepdims=0)
-            shift = op("Add", shift, op("Clip", op("Round", gap), number(-1), number(1)))
-        op("Cast", op("Add", own, shift), out=f"{name}.expected", to=TensorProto.INT16)
-        forced = op("Clip", op("Sub", given, shift), number(limits.min), number(limits.max))
-        op("Cast", forced, out=name, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        for place, name in enumerate(node.output):
+            if name not in stored:
+                continue
+            node.output[place], (dtype, known) = f"{name}.unforced", stored[name]
+            own, given, limits = real(node.output[place]), real(f"{name}.given"), np.iinfo(dtype)
+            shift = op("Neg", real(node.input[2])) if known is None else number(known)
+            op("Cast", op("Add", own, shift), out=f"{name}.expected", to=TensorProto.INT16)
+            forced = op("Clip", op("Sub", given, shift), number(limits.min), number(limits.max))
+            op("Cast", forced, out=name, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
     graphs.set_nodes(graph, nodes)
     graph.input.extend(helper.make_tensor_value_info(f"{x}.given", TensorProto.INT16, None) for x in stored)
     graph.output.extend(ValueInfoProto(name=f"{name}.expected") for name in stored)

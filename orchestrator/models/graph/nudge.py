@@ -19,13 +19,10 @@ _STEPS = 0.05  # which rounds one quantized value in forty the other way
 _LAST_WITH_RANDOM, _DIGITS = 21, 6  # at later opsets, ONNX Runtime has no RandomUniformLike
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
 _BOUNDED = ("Sigmoid", "Tanh", "Erf")
-_ZERO_POINTS = {  # of an integer operator's result: its place among the inputs
-    **{f"QLinear{kind}": 7 for kind in ("Conv", "MatMul", "Add", "Mul")},
-    **{
-        f"QLinear{kind}": 4
-        for kind in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
-    },
-    "QGemm": 8,
+_ZERO_POINTS = {"QLinearConv": 7, "QLinearMatMul": 7, "QLinearSoftmax": 4, "QGemm": 8}  # of the result
+_TYING = {  # many of their results may lie halfway between two steps; here too, the place of the zero point
+    **{f"QLinear{kind}": 7 for kind in ("Add", "Mul")},
+    **{f"QLinear{kind}": 4 for kind in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid")},
     "QLinearConcat": 1,
 }
 _IN_BYTES = 4  # the accuracy level at which a file lets a runtime round activations to 8 bits
@@ -34,8 +31,8 @@ _IN_BYTES = 4  # the accuracy level at which a file lets a runtime round activat
 def nudge(model: ModelProto, inputs: int, forced: Collection[str] = ()) -> None:
     """Change a skeleton that has this many real inputs. Constants, shapes and loops get no noise.
 
-    Nor does a dynamic quantizer whose result will be `forced`: noise widens its scale, and so would magnify
-    the values that are put in its place.
+    A dynamic quantizer whose zero point will be `forced` finds its range without noise, which would widen
+    its scale, and so magnify a device's values. A QuantizeLinear then makes its result, with that zero point.
     """
     given = {each.name for each in model.graph.input[:inputs]}
     _nudge(model.graph, given, graphs.float_tensors(model), _Noise(graphs.opset(model), forced))
@@ -48,7 +45,10 @@ def _nudge(graph: GraphProto, given: set[str], floats: set[str], noise: "_Noise"
         if place not in varying:
             noise.nodes.append(node)
             continue
-        first, kind = node.input[0], node.op_type
+        first, kind, inputs = node.input[0], node.op_type, dict(enumerate(node.input))
+        if kind in _TYING and inputs.get(_TYING[kind]) and not graphs.attribute(node, "channels_last"):
+            noise.in_floats(node, _TYING[kind])
+            continue
         if kind == "If":  # a merged decoder is all in its branches
             for branch in graphs.subgraphs(node):
                 _nudge(branch, given, floats, noise)
@@ -56,7 +56,7 @@ def _nudge(graph: GraphProto, given: set[str], floats: set[str], noise: "_Noise"
             node.input[0] = noise.op("Mul", first, noise.uniform(first, _RELATIVE, around=1))
         elif kind == "QuantizeLinear":
             node.input[0] = noise.in_steps(first, noise.op("ReduceMin", node.input[1], keepdims=0))
-        elif kind == "DynamicQuantizeLinear" and node.output[0] not in noise.forced:
+        elif kind == "DynamicQuantizeLinear" and node.output[2] not in noise.forced:
             largest = noise.op("ReduceMax", noise.op("Abs", first), keepdims=0)
             node.input[0] = noise.in_steps(first, noise.op("Div", largest, noise.constant(128)))
         elif kind == "MatMulNBits" and graphs.attribute(node, "accuracy_level") == _IN_BYTES:
@@ -65,11 +65,10 @@ def _nudge(graph: GraphProto, given: set[str], floats: set[str], noise: "_Noise"
         noise.nodes.append(node)
         if kind in _BOUNDED and first in floats:
             noise.after(node, noise.absolute)
-        elif kind in _ZERO_POINTS and (zero := dict(enumerate(node.input)).get(_ZERO_POINTS[kind])):
-            # One in n of the means of n integers lies halfway, and may round either way.
-            window = graphs.attribute(node, "kernel_shape") if kind.endswith("Pool") else None
-            ties = 1 / max(2, math.prod(window)) if window else 0
-            noise.after(node, noise.rounded_again, zero, max(_STEPS, ties) / 2)
+        elif kind == "DynamicQuantizeLinear" and node.output[2] in noise.forced:
+            noise.after(node, lambda _, *given: noise.quantized(*given), first, *node.output[1:])
+        elif kind in _ZERO_POINTS and (zero := inputs.get(_ZERO_POINTS[kind])):
+            noise.after(node, noise.rounded_again, zero)
     graphs.set_nodes(graph, noise.nodes[start:])
     del noise.nodes[start:]
 
@@ -115,11 +114,26 @@ class _Noise:
         )
         return self.op("Add", value, self.op("Reshape", errors, self.op("Shape", value)))
 
-    def rounded_again(self, integers: str, zero_point: str, share: float) -> str:
+    def in_floats(self, node: NodeProto, place: int) -> None:
+        """Spell out an integer operator, and round it with noise. Its own zero point is at `place`."""
+        scale, zero = node.input[place - 1 : place + 1]
+        parts = [*node.input[: place - 1], *node.input[place + 1 :]]
+        reals = [self.op("DequantizeLinear", *parts[i : i + 3]) for i in range(0, len(parts), 3)]
+        value = self.op(node.op_type.removeprefix("QLinear"), *reals)
+        self.nodes[-1].attribute.extend(each for each in node.attribute if each.name != "channels_last")
+        self.quantized(value, scale, zero)
+        self.nodes[-1].output[0] = node.output[0]
+
+    def quantized(self, value: str, scale: str, zero_point: str) -> str:
+        return self.op(
+            "QuantizeLinear", self.in_steps(value, self.op("ReduceMin", scale, keepdims=0)), scale, zero_point
+        )
+
+    def rounded_again(self, integers: str, zero_point: str) -> str:
         """Move a share of the integers by one step. Zeros stay, as a ReLU makes them exact."""
         one = self.constant(1)
         value = self.op("DequantizeLinear", integers, one, zero_point)
-        moves = self.op("Mul", self.uniform(value, 0.5 / (1 - share)), self.op("Sign", value))
+        moves = self.op("Mul", self.uniform(value, 0.5 / (1 - _STEPS / 2)), self.op("Sign", value))
         return self.op("QuantizeLinear", self.op("Add", value, moves), one, zero_point)
 
     def after(self, node: NodeProto, change: Callable[..., str], *more: object) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import tvm
 
 from orch_worker import sampling
+from orch_worker.protocol import FaultError
 from orch_worker.runtimes.tvm_vm import LoadedArtifact, load_library
 from orch_worker.sampling import Array, Setting
 from orch_worker.tasks.profiling import Recorder
@@ -22,13 +23,15 @@ def run(files: list[Path], options: dict[str, Any], setting: Setting) -> dict[st
     model.watch(recorder.__call__)
     model.run()
     outputs, seen = model.copy_out(), Counter[str]()
-    results: dict[tuple[str, int], Array | None] = dict.fromkeys(map(tuple, options["calls"]))
+    wanted, results = list(map(tuple, options["calls"])), dict[tuple[str, int], Array]()
     # The calls are replayed, as nothing can be read while a CUDA graph is captured.
     for call in recorder.calls:
         call()
-        if (place := (call.name, seen[call.name])) in results:
+        if (place := (call.name, seen[call.name])) in wanted:
             device.sync()
             results[place] = call.args[-1].numpy()
         seen[call.name] += 1
-    arrays = [each for each in results.values() if each is not None]
+    if missing := [name for name, call in wanted if (name, call) not in results]:
+        raise FaultError("runtime", f"a call of the kernel {missing[0]} was not seen")
+    arrays = [results[place] for place in wanted]
     return {"arrays": base64.b64encode(sampling.pack([*arrays, *outputs])).decode()}

@@ -92,6 +92,7 @@ def tune(
             state,
             functools.partial(build, "auto"),
             session.builder.reference(prepared),
+            functools.partial(session.builder.reference_with_rounding, prepared),
             candidates,
             compilers,
             runner,

@@ -41,6 +41,7 @@ class Validator:
     state: SearchState
     build: Callable[[Tuning], Future[tuple[Artifact, Blob]]]
     reference: Future[Reference]
+    with_rounding: Callable[[], Future[Reference]]
     candidates: CandidateBuilder
     compilers: Executor
     runner: Runner
@@ -137,7 +138,8 @@ class Validator:
     def _wrongness(self, present: Side, challenger: Side) -> str | None:
         """Why the challenger's outputs are wrong, or None.
 
-        They must pass against the reference, or against the present model where that fails.
+        They must pass against the reference, or against the present model where that fails. After a mismatch
+        they may still pass as a job's run does, within the model's own rounding.
         """
         precision, expected = self.prepared.workload.precision, present.outputs
         if path := self.reference.result().outputs:
@@ -145,7 +147,13 @@ class Validator:
             if check_outputs(expected, reference, precision, "").status == "passed":
                 expected = reference
         check = check_outputs(challenger.outputs, expected, precision, "")
-        return f"the model's {check.reason}" if check.status == "failed" else None
+        if check.status != "failed":
+            return None
+        if path and (bounds := self.with_rounding().result().bounds):
+            fitted = check_outputs(challenger.outputs, reference, precision, "", bounds)
+            if fitted.status == "passed":
+                return None
+        return f"the model's {check.reason}"
 
     def _judge(self, changes: Changes, present: Side, challenger: Side) -> None:
         won, saved = ab_test.winners(present, challenger, changes), 0.0

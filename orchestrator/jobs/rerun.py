@@ -13,7 +13,7 @@ from orchestrator.errors import InputError
 from orchestrator.home import Place
 from orchestrator.jobs.resume import changed_samples, no_config
 from orchestrator.models import specs
-from orchestrator.request import Request
+from orchestrator.request import RERUN_OF, Request
 from orchestrator.values import PREBUILT, Job, Run, Workload, as_stored, fleet_name, threads_of
 
 
@@ -105,11 +105,12 @@ def _requests(run: Run, stored: Request, cache: Cache) -> Iterator[Request]:
             tuning_log=stored.tuning_log if cell.schedule == "auto" else None,
             precisions=(workload.precision,),
             own_precision=False,
-            calibration=stored.calibration if workload.precision == "int8" else None,
+            # Its samples also give any precision's fidelity, and are kept out of the dataset.
+            calibration=stored.calibration if workload.precision != "fp32" or stored.dataset else None,
             devices=(fleet_name(cell),),
             threads=tuple(filter(None, [threads_of(cell)])),
             runtimes=(cell.runtime,),
             schedules=("auto" if cell.schedule in (None, PREBUILT) else str(cell.schedule),),
-            tags={"rerun_of": str(run.id)},
+            tags={RERUN_OF: str(run.id)},
         )
         yield from (replace(request, sweeps=point) for point in entry.points(own))

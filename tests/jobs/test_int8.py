@@ -66,10 +66,15 @@ def test_a_dataset_gives_each_precisions_accuracy_and_bad_calibration_a_warning(
 
     stored = [stored_run(str(run["id"]), None, "rerun") for run in (plain, ruined)]
     assert [plan_rerun(*each, None)[1] for each in stored] == [None, None]
-    np.save("faint.npy", np.load("faint.npy") * 1000)
     Path("data/2/6.png").rename("data/0/6.png")
-    dataset, calibration = (plan_rerun(*each, None)[1] for each in stored)
-    assert "--dataset have changed" in dataset and "--calibration have changed" in calibration
+    assert "--dataset have changed" in plan_rerun(*stored[0], None)[1]
+    np.save("faint.npy", np.load("faint.npy") * 1000)
+    assert "--calibration have changed" in plan_rerun(*stored[1], None)[1]
+
+    flags = "--precision", "fp32,int8", "--dataset", "data", "--calibration", "data/0"
+    plain, _ = orch_json("submit", path, *BASELINE, *QUICK, *flags)["runs"]
+    (again,) = orch_json("rerun", plain["id"])["runs"]
+    assert again["accuracy"] == plain["accuracy"] == {"top1": 1, "samples": 5}
 
 
 def test_a_quantized_file_is_int8_and_is_held_against_its_float_twin(model):

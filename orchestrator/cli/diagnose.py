@@ -50,8 +50,9 @@ def _lines(found: "Diagnosis") -> list[str]:
         for side, listed in (("in", node.inputs), ("out", node.outputs))
         for each in listed
     ]
+    kind = "tensor" if found.output.reason.endswith("to its layer") else "output"
     return [
-        f"In run {found.run}, the output {quoted(found.output.tensor)} {found.output.reason}.",
+        f"In run {found.run}, the {kind} {quoted(found.output.tensor)} {found.output.reason}.",
         f"The first node to diverge is {node.operator}{name}, number {node.place} in the graph{doubt}:",
         *tensors,
         f"  {quoted(node.divergence.tensor)} {node.divergence.reason}",

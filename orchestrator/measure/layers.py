@@ -15,10 +15,10 @@ from orch_worker.host.child import Link
 from orch_worker.sampling import Array
 from orchestrator.compiler.taps import Tap, calls_of
 from orchestrator.measure.check import TOLERANCE, bounds_of, check_outputs, failure_of, rounding_of
-from orchestrator.measure.reference import started
+from orchestrator.measure.reference import FEW_VALUES, started
 from orchestrator.values import Check
 
-_RUNS = 3
+_RUNS, _MORE_RUNS = 3, 9
 
 
 def mismatch(
@@ -33,11 +33,20 @@ def mismatch(
     tensors = [_viewed(buffers[tap.kernel, tap.call], tap) for tap in taps]
     run, inputs = started(link, forced), [*sampling.unpack(feed), *tensors]
     samples = list(zip(*(run(inputs) for _ in range(_RUNS)), strict=True))
-    for tap, actual, nudged in zip(taps, tensors, samples[len(outputs) :], strict=True):
-        if found := _mismatch(f"tensor {json.dumps(tap.tensor)}", actual, nudged, 1.0):
+
+    def compared(subject: str, actual: Array, place: int, step: float) -> Check | None:
+        found = _mismatch(subject, actual, samples[place], step)
+        if found and actual.size < FEW_VALUES:  # a lone tie may have rounded one way in all those runs
+            more = [run(inputs)[place] for _ in range(_MORE_RUNS)]
+            return _mismatch(subject, actual, [*samples[place], *more], step)
+        return found
+
+    for place, (tap, actual) in enumerate(zip(taps, tensors, strict=True), len(outputs)):
+        if found := compared(f"tensor {json.dumps(tap.tensor)}", actual, place, 1.0):
             return found
-    checks = (_mismatch(f"output {n}", outputs[n], samples[n], step) for n, step in steps.items())
-    return next(filter(None, checks), None)
+    return next(
+        filter(None, (compared(f"output {n}", outputs[n], n, step) for n, step in steps.items())), None
+    )
 
 
 def _viewed(buffer: Array, tap: Tap) -> Array:
@@ -47,8 +56,8 @@ def _viewed(buffer: Array, tap: Tap) -> Array:
 
 
 def _mismatch(subject: str, actual: Array, nudged: Sequence[Array], step: float) -> Check | None:
-    a, b, c = nudged
-    if not a.shape == b.shape == c.shape:
+    a, b, c = nudged[:_RUNS]
+    if any(each.shape != a.shape for each in nudged):
         return None
     expected = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))  # the median undoes most nudges
     bounds = bounds_of(expected, TOLERANCE["int8"], rounding_of(nudged).in_steps_of(step))

@@ -19,7 +19,7 @@ from orchestrator.measure.check import Rounding, in_one_order, rounding_of
 from orchestrator.models.convert import process
 from orchestrator.models.source import Native, Stamp
 
-_RUNS, _RUNS_FOR_FEW, _FEW_VALUES = 3, 8, 256  # a small output needs more runs to show its spread
+_RUNS, _RUNS_FOR_FEW, FEW_VALUES = 3, 8, 256  # a small output needs more runs to show its spread
 _NOT_THE_INPUTS = r"NOT_IMPLEMENTED|bad_alloc|Failed to allocate"
 _OTHER_INPUTS = "give others with --shape or --inputs, or time them anyway with --no-check"
 _FEWER_TOKENS = "if they pass the model's context, ask for fewer --prompt-tokens or --new-tokens"
@@ -49,7 +49,7 @@ def rounding(link: Link, nudged: Path, feed: Path, ranked: Sequence[bool] = ()) 
     """How far rounding moves each output, from several runs of a nudged graph."""
     run = functools.partial(started(link, nudged), sampling.unpack(feed))
     samples = [run()]
-    runs = _RUNS_FOR_FEW if min(each.size for each in samples[0]) < _FEW_VALUES else _RUNS
+    runs = _RUNS_FOR_FEW if min(each.size for each in samples[0]) < FEW_VALUES else _RUNS
     samples += [run() for _ in range(runs - 1)]
     return [rounding_of(each) for each in zip(*in_one_order(samples, ranked), strict=True)]
 

@@ -1,5 +1,6 @@
 """The check of an int8 artifact layer by layer, on a real worker."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from onnx import numpy_helper
 from onnx.helper import make_node
 
+from orch_worker import sampling
 from orchestrator.diagnosis.search import Part, locate
 from orchestrator.engine import layers
 from orchestrator.engine.session import Session
@@ -103,6 +105,16 @@ def test_one_step_in_a_tensor_of_two_values_is_rounding_and_two_steps_are_not():
     nudged = [np.array([40, 90], "int16")] * 3
     assert not measured._mismatch("tensor", np.array([41, 90], "int16"), nudged, 1.0)
     assert measured._mismatch("tensor", np.array([42, 90], "int16"), nudged, 1.0)
+
+
+@pytest.mark.parametrize(("other", "wrong"), [(0.6, False), (0.5, True)])
+def test_a_small_output_gets_more_runs_to_show_its_tie(other, wrong, monkeypatch):
+    runs = (
+        [np.array([each, 1 - each])] for each in itertools.chain([0.5] * 3, itertools.cycle([other, 0.5]))
+    )
+    monkeypatch.setattr(measured, "started", lambda *_: lambda _: next(runs))
+    (results := Path("results.npz")).write_bytes(sampling.pack([np.array([0.6, 0.4])]))
+    assert bool(measured.mismatch(None, None, results, results, [], {0: 0.0})) == wrong
 
 
 def test_a_job_stores_such_a_run_as_wrong(model):

@@ -56,6 +56,12 @@ def test_a_detector_passes_at_batch_1_with_nothing_fixed(tmp_path):
     assert messages(run).keys().isdisjoint({"fixed_values", "fixed_inputs", "unchecked"})
 
 
+def test_a_detector_passes_in_int8_and_says_why_it_has_no_fidelity(tmp_path):
+    (run,) = submit(detector(tmp_path / "detector.onnx"), "--precision", "int8")
+    assert (run["check"]["status"], run["fidelity"]) == ("passed", None)
+    assert "no_fidelity" in messages(run) and "low_fidelity" not in messages(run)
+
+
 def test_the_stock_schedule_refuses_a_detector_by_name(tmp_path):
     (run,) = submit(detector(tmp_path / "detector.onnx"), "--schedule", "stock", status=1)
     assert "NonMaxSuppression node" in run["error"] and "--schedule default" in run["error"]

@@ -152,8 +152,10 @@ def test_with_one_record_removed_coverage_names_it_and_only_it_is_tuned():
 
 @pytest.mark.slow
 def test_metaschedule_searches_a_kernel_that_no_rule_covers():
-    nodes = [helper.make_node("Einsum", ["x", "z"], ["y"], equation="ikl,klj->ij")]
-    model = save_model("einsum.onnx", nodes, {"x": [64, 16, 16], "z": [16, 16, 64]}, {"y": [64, 64]})
+    nodes = [helper.make_node("Conv", ["x", "z"], ["y"])]  # the rules need constant weights
+    model = save_model(
+        "conv.onnx", nodes, {"x": [1, 16, 34, 34], "z": [16, 16, 3, 3]}, {"y": [1, 16, 32, 32]}
+    )
     assert [change["rule"] for change in tune(model, "--trials", "18")["changes"]] == [META]
     assert [kernel.origin for kernel in artifact(model).kernels] == ["tuned"]
 

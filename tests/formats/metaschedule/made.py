@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import sys
 import types
 
@@ -70,6 +71,7 @@ class _Builder(ms.builder.PyBuilder):
 def tuned(model, folder):
     """Really build and time a candidate for each kernel, on this CPU."""
     target = tvm.target.Target({"kind": "llvm", "num-cores": 1})
+    logging.getLogger("tvm.s_tir.meta_schedule").handlers.clear()  # TVM fails on pytest's, which lack names
     runner = ms.runner.LocalRunner(120, ms.runner.EvaluatorConfig(min_repeat_ms=0))
     try:
         with without_intrinsics():

@@ -72,9 +72,14 @@ def test_mxnet_resnet34_passes(mx):
     ],
 )
 def test_converted_graph_computes_what_tensorflow_does(tf, agreed, name, inputs):
-    prepared = agreed(tf / name, batches=(2,))
+    prepared = agreed(tf / name, batches=(2,), precisions=("fp32",))
     assert {each.name for each in prepared.workload.inputs} == inputs
     assert bool(prepared.warnings) == ("8" in name)
+
+
+def test_an_int8_tflite_file_passes_as_integers(tf):
+    (run,) = submit(tf / "int8.tflite", "--batch", "2")
+    assert (run["precision"], run["check"]["status"]) == ("int8", "passed")
 
 
 def test_dilated_tflite_model_takes_a_dynamic_batch_through_its_shape(tf, agreed):

@@ -21,6 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from orch_worker.sampling import Array, unpack
 from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.session import Session
+from orchestrator.measure.check import IN_A_LAYER
 from orchestrator.request import Request
 from orchestrator.values import ignore
 from tests.measure import planted
@@ -52,7 +53,7 @@ def trials(model: str, name: str, faults: int, seed: int) -> Counter[str]:
                 print(f"{model}: {fault.kind} of {fault.node}: no change", flush=True)
                 continue
             check = planted.check_of(session, device, prepared, path)
-            by_layers = "to its layer" in (check.reason or "")
+            by_layers = (check.reason or "").endswith(IN_A_LAYER)
             verdict = "missed" if check.status != "failed" else "by layers" if by_layers else "by outputs"
             print(f"{model}: {fault.kind} of {fault.node}: {verdict}: {check.reason}", flush=True)
             counts[verdict] += 1

@@ -513,6 +513,11 @@ def throughput(measurement: Measurement, batch: int) -> float:
     return measurement.load.served_per_s if measurement.load else 1000 * batch / measurement.latency_ms.median
 
 
+def servable_per_s(load: Load) -> float:
+    """The rate that was asked for, or under overload the most that could be served."""
+    return load.rate_per_s / max(1, load.utilization)
+
+
 def per_item_ms(measurement: Measurement, batch: int) -> float:
     return measurement.latency_ms.median / (1 if measurement.load else batch)
 

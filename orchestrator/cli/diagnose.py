@@ -42,6 +42,8 @@ def diagnose(
 
 
 def _lines(found: "Diagnosis") -> list[str]:
+    from orchestrator.measure.check import IN_A_LAYER
+
     node, example = found.node, found.example
     name = f" {quoted(node.name)}" if node.name else ""
     doubt = f", or one of the {node.untried} before it, which could not be tried" if node.untried else ""
@@ -50,7 +52,7 @@ def _lines(found: "Diagnosis") -> list[str]:
         for side, listed in (("in", node.inputs), ("out", node.outputs))
         for each in listed
     ]
-    kind = "tensor" if found.output.reason.endswith("to its layer") else "output"
+    kind = "tensor" if found.output.reason.endswith(IN_A_LAYER) else "output"
     return [
         f"In run {found.run}, the {kind} {quoted(found.output.tensor)} {found.output.reason}.",
         f"The first node to diverge is {node.operator}{name}, number {node.place} in the graph{doubt}:",

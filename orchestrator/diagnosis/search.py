@@ -3,8 +3,6 @@
 Each trial is a whole model, built as any other, so that a fault of fused nodes stays in sight.
 """
 
-import json
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -16,7 +14,6 @@ from orchestrator.measure.check import failure_of
 from orchestrator.models.graph.parts import Parts, declared
 from orchestrator.values import Check
 
-_IN_A_LAYER = re.compile(r'tensor ("(?:[^"\\]|\\.)*") (.*)')  # as `measure.layers` says it
 _MAX_UNTRIED = 6
 _DEPTHS = (0, 1, 2, 4, 8, 16)
 
@@ -98,8 +95,8 @@ def _fed(parts: Parts, whole: Part, steps: Collection[int], tensor: str, trials:
 
 
 def _mismatch(part: Part, check: Check | None) -> Mismatch | None:
-    if check and (inner := _IN_A_LAYER.fullmatch(check.reason or "")):
-        return Mismatch(part, json.loads(inner[1]), inner[2], check)
     if not (check and (failure := failure_of(check))):
         return None
-    return Mismatch(part, part.model.graph.output[failure[0]].name, failure[1], check)
+    subject, reason = failure
+    tensor = subject if isinstance(subject, str) else part.model.graph.output[subject].name
+    return Mismatch(part, tensor, reason, check)

@@ -16,7 +16,7 @@ from orchestrator.history.facts import (
 from orchestrator.history.matching import SAME_CELL, match, newest, without
 from orchestrator.history.pairing import Pair, Repeats, pair, pair_warnings, rankable, round_ratios, untimed
 from orchestrator.history.refs import Selection
-from orchestrator.values import Comparison, Run, RunWarning, counterpart, is_old, load_of
+from orchestrator.values import Comparison, Run, RunWarning, counterpart, is_old, load_of, servable_per_s
 
 Result = Literal["regression", "inconclusive", "passed", "missing", "skipped"]
 Status = Literal["regression", "incomplete", "passed"]
@@ -184,7 +184,7 @@ def _by_rate(base: Run, run: Run, threshold: float) -> GateCell | None:
     old, new = load_of(base), load_of(run)
     if not (old and new) or rankable(run) or unequal_clocks(base, run):
         return None
-    rate = new.rate_per_s / max(1, new.utilization)
+    rate = servable_per_s(new)
     verb = "held" if _usable(run) else "could serve only"
     found = f"run {run.id} {verb} {text.number(rate)}/s, and run {base.id} held {old.rate_per_s:g}/s"
     if _usable(run) and old.rate_per_s <= (1 + threshold) * rate:

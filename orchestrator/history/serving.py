@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from orchestrator import text
 from orchestrator.history.facts import disturbances, place
 from orchestrator.history.pairing import measured, median_ms, rankable, untimed
-from orchestrator.values import Accuracy, Fidelity, Load, Run, fleet_name, is_missing, load_of
+from orchestrator.values import Accuracy, Fidelity, Load, Run, fleet_name, is_missing, load_of, servable_per_s
 
 HOURLY, PURCHASE, UNPRICED = BASES = ("price_per_hour", "price", "devices")  # only alike ones are ranked
 Prices = Mapping[str, Mapping[str, float]]  # by basis, and then by device
@@ -203,7 +203,7 @@ def _sound(newest_first: Sequence[Run], limit: float) -> list[tuple[Run, Load]]:
         if load.holds(limit) and load.rate_per_s < broken_at:
             sound.append((run, load))
         if _searched(run, limit) or load.utilization >= 1 or (load.p99_ms or 0) > limit:
-            broken_at = min(broken_at, load.rate_per_s / max(1, load.utilization))
+            broken_at = min(broken_at, servable_per_s(load))
     return sound
 
 

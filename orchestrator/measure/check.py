@@ -1,6 +1,7 @@
 """Whether a run's outputs agree with the reference."""
 
 import itertools
+import json
 import math
 import re
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from orch_worker.sampling import Array
 from orchestrator.measure import ties
-from orchestrator.measure.tables import columns_of, tables
+from orchestrator.measure.tables import column_axes, columns_of, tables
 from orchestrator.text import listed
 from orchestrator.values import Check
 
@@ -24,6 +25,8 @@ _LARGEST_MARGIN = 2.5  # on the largest move that rounding was seen to make
 # A mask's values are at least this large, and this many times the largest ordinary one.
 _SENTINEL, _SENTINEL_GAP = 1e8, 1e4
 _MAX_SENTINELS = 8
+IN_A_LAYER = ", given the device's inputs to its layer"  # ends the reason of a failure there
+_FAILURE = re.compile(r'(?:output (\d+)|tensor ("(?:[^"\\]|\\.)*")) (.*)')
 _LEAST_SHARE = 1e-3  # of a table's scale for its small columns, which may be what is left of a difference
 
 
@@ -102,9 +105,7 @@ def bounds_of(
         )
     under_half = np.c_[np.full(len(limits), 0.25), 0.2 / (columns.tops + 1)]
     limits[whole] = np.minimum(limits, under_half)[whole]
-    moves = dict(zip((axis for axis, _ in tables(expected)), rounding.by_axis, strict=False)).get(
-        columns.axis, ()
-    )
+    moves = dict(zip(column_axes(expected), rounding.by_axis, strict=False)).get(columns.axis, ())
     limits[:, 0] += _LARGEST_MARGIN * np.array(moves if len(moves) == len(limits) else rounding.largest)
     limits = np.minimum(limits, (bounds.absolute, tolerance))
     return replace(bounds, axis=columns.axis, columns=tuple(map(tuple, limits.tolist())))
@@ -170,10 +171,16 @@ def _check_all(
     return Check("passed", worst.max_abs_error, worst.tolerance, reference, but if drowned else None)
 
 
-def failure_of(check: Check) -> tuple[int, str] | None:
-    """The place of the output that failed a check, and how it failed."""
-    found = re.fullmatch(r"output (\d+) (.*)", check.reason or "") if check.status == "failed" else None
-    return found and (int(found[1]), found[2])
+def failure_of(check: Check) -> tuple[int | str, str] | None:
+    """The place of the output that failed a check, or the name of the tensor, and how it failed."""
+    found = _FAILURE.fullmatch(check.reason or "") if check.status == "failed" else None
+    return found and (json.loads(found[1] or found[2]), found[3])
+
+
+def in_layer(check: Check, subject: int | str) -> Check | None:
+    """A failed check of one array, as that of an output or a tensor in the check of layers. Else None."""
+    kind, failure = "output" if isinstance(subject, int) else "tensor", failure_of(check)
+    return failure and replace(check, reason=f"{kind} {json.dumps(subject)} {failure[1]}{IN_A_LAYER}")
 
 
 def _check_one(actual: Array, expected: Array, bounds: Bounds) -> Check:

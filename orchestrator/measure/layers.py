@@ -3,7 +3,6 @@
 This runs in a child process.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from orch_worker import sampling
 from orch_worker.host.child import Link
 from orch_worker.sampling import Array
 from orchestrator.compiler.taps import Tap, calls_of
-from orchestrator.measure.check import TOLERANCE, bounds_of, check_outputs, failure_of, rounding_of
+from orchestrator.measure.check import TOLERANCE, bounds_of, check_outputs, in_layer, rounding_of
 from orchestrator.measure.reference import FEW_VALUES, started
 from orchestrator.values import Check
 
@@ -34,7 +33,7 @@ def mismatch(
     run, inputs = started(link, forced), [*sampling.unpack(feed), *tensors]
     samples = list(zip(*(run(inputs) for _ in range(_RUNS)), strict=True))
 
-    def compared(subject: str, actual: Array, place: int, step: float) -> Check | None:
+    def compared(subject: int | str, actual: Array, place: int, step: float) -> Check | None:
         found = _mismatch(subject, actual, samples[place], step)
         if found and actual.size < FEW_VALUES:  # a lone tie may have rounded one way in all those runs
             more = [run(inputs)[place] for _ in range(_MORE_RUNS)]
@@ -42,11 +41,9 @@ def mismatch(
         return found
 
     for place, (tap, actual) in enumerate(zip(taps, tensors, strict=True), len(outputs)):
-        if found := compared(f"tensor {json.dumps(tap.tensor)}", actual, place, 1.0):
+        if found := compared(tap.tensor, actual, place, 1.0):
             return found
-    return next(
-        filter(None, (compared(f"output {n}", outputs[n], n, step) for n, step in steps.items())), None
-    )
+    return next(filter(None, (compared(n, outputs[n], n, step) for n, step in steps.items())), None)
 
 
 def _viewed(buffer: Array, tap: Tap) -> Array:
@@ -55,7 +52,7 @@ def _viewed(buffer: Array, tap: Tap) -> Array:
     return np.array(view, np.int16, order="C")
 
 
-def _mismatch(subject: str, actual: Array, nudged: Sequence[Array], step: float) -> Check | None:
+def _mismatch(subject: int | str, actual: Array, nudged: Sequence[Array], step: float) -> Check | None:
     a, b, c = nudged[:_RUNS]
     if any(each.shape != a.shape for each in nudged):
         return None
@@ -63,8 +60,4 @@ def _mismatch(subject: str, actual: Array, nudged: Sequence[Array], step: float)
     bounds = bounds_of(expected, TOLERANCE["int8"], rounding_of(nudged).in_steps_of(step))
     if bounds.mean_error:  # among a few values, one that rounds the other way moves the mean
         bounds = replace(bounds, mean_error=bounds.mean_error + step / expected.size)
-    check = check_outputs([actual], [expected], "int8", "", [bounds])
-    failure = failure_of(check)
-    return failure and replace(
-        check, reason=f"{subject} {failure[1]}, given the device's inputs to its layer"
-    )
+    return in_layer(check_outputs([actual], [expected], "int8", "", [bounds]), subject)

@@ -25,12 +25,17 @@ class Columns:
     tops: Array
 
 
+def column_axes(array: Array) -> list[int]:
+    """Each axis along which a table, or a batch of them, may have its columns."""
+    axes = (array.ndim - 1, array.ndim - 2) if array.ndim in (2, 3) else ()
+    return [axis for axis in axes if 1 < array.shape[axis] <= _MAX_COLUMNS]
+
+
 def tables(array: Array) -> Iterator[tuple[int, Array]]:
-    """Each axis along which a table, or a batch of them, may have its columns; and their finite values."""
-    for axis in (array.ndim - 1, array.ndim - 2) if array.ndim in (2, 3) else ():
-        if 1 < array.shape[axis] <= _MAX_COLUMNS:
-            table = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1).astype(np.float64)
-            yield axis, np.where(np.isfinite(table), table, 0)
+    """Each of those axes, with the finite values of its columns."""
+    for axis in column_axes(array):
+        table = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1).astype(np.float64)
+        yield axis, np.where(np.isfinite(table), table, 0)
 
 
 def columns_of(array: Array, ranked: bool = False) -> Columns | None:

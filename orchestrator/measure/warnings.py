@@ -9,7 +9,7 @@ from orchestrator import stats, text
 from orchestrator.measure.check import TOLERANCE
 from orchestrator.measure.fidelity import is_ruined
 from orchestrator.measure.values import Limits, ReadyRun
-from orchestrator.values import INTEGER, Check, Measurement, Round, RunWarning
+from orchestrator.values import INTEGER, Check, Measurement, Round, RunWarning, servable_per_s
 
 _MAX_OUTLIER_SHARE = 0.10
 MAX_OTHER_CPU_SHARE = 0.10
@@ -215,7 +215,7 @@ def overloaded(run: Evidence) -> str | None:
     if not (load := run.measurement.load) or load.utilization < 1:
         return None
     return (
-        f"only {text.number(load.rate_per_s / load.utilization)} requests a second could be served, "
+        f"only {text.number(servable_per_s(load))} requests a second could be served, "
         "so the queue only grows; lower --rate, or search for a rate with --max-latency alone"
     )
 

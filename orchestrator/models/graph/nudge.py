@@ -130,13 +130,13 @@ class _Noise:
         )
 
     def rounded_again(self, integers: str, zero_point: str) -> str:
-        """Move a share of the integers by one step. Zeros stay, as a ReLU makes them exact."""
+        """Move as many integers by one step as `in_steps` would. Zeros stay, as a ReLU makes them exact."""
         one = self.constant(1)
         value = self.op("DequantizeLinear", integers, one, zero_point)
         moves = self.op("Mul", self.uniform(value, 0.5 / (1 - _STEPS / 2)), self.op("Sign", value))
         return self.op("QuantizeLinear", self.op("Add", value, moves), one, zero_point)
 
-    def after(self, node: NodeProto, change: Callable[..., str], *more: object) -> None:
+    def after(self, node: NodeProto, change: Callable[..., str], *more: str) -> None:
         """Pass a node's output through `change`, under its old name."""
         name, node.output[0] = node.output[0], next(self._names)
         change(node.output[0], *more)

@@ -19,6 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from in_turns import holding_the_card
+
 HERE = Path(__file__).resolve().parent
 PEERS = ("torch", "torch-compile")
 MEAN_GOAL = 0.9  # of the fp16 cases
@@ -63,10 +65,13 @@ def time_peers(times: Times, jobs: Sequence[Job]) -> None:
     orch("build", jobs)
     for peer in peers:
         peer.stdout.readline()
-    for case, peer in zip(times, peers, strict=True):
-        peer.stdin.close()
-        times[case].update(zip(PEERS, map(float, peer.stdout.readline().split()), strict=False))
-        peer.wait()
+    with holding_the_card():
+        for case, peer in zip(times, peers, strict=True):
+            peer.stdin.close()
+            times[case].update(zip(PEERS, map(float, peer.stdout.readline().split()), strict=False))
+            print(*case, times[case], file=sys.stderr, flush=True)
+        for peer in peers:
+            peer.wait()
 
 
 def time_orch(times: Times, jobs: Sequence[Job], runtimes: Sequence[str], max_time: str) -> None:

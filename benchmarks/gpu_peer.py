@@ -16,6 +16,8 @@ import gpu_models
 import torch
 from torch._inductor import config
 
+from orch_worker.host import locks
+
 
 def median_ms(forward: Callable[[torch.Tensor], object], x: torch.Tensor) -> float:
     """Replays are queued, so that no sample holds a launch from idle."""
@@ -32,6 +34,10 @@ def median_ms(forward: Callable[[torch.Tensor], object], x: torch.Tensor) -> flo
 
 @torch.inference_mode()
 def measure(module: torch.nn.Module, x: torch.Tensor) -> None:
+    (turn,) = locks.acquire(["cudnn-autotuner"])  # beside another, it would choose by wrong times
+    module(x)
+    torch.cuda.synchronize()
+    os.close(turn)
     both = module, torch.compile(module, dynamic=False)
     for forward in both * 3:
         forward(x)
@@ -53,7 +59,7 @@ def main(function: str, precision: str, batch: str) -> None:
     if precision != "fp32" and x.ndim == 4:
         module, x = (each.to(memory_format=torch.channels_last) for each in (module, x))
     measure(module, x)
-    os._exit(0)  # the next peer waits for this one, and PyTorch takes seconds to shut down
+    os._exit(0)  # PyTorch takes seconds to shut down
 
 
 if __name__ == "__main__":

@@ -4,17 +4,21 @@ A shared machine changes speed between jobs by far more than a few percent, so a
 between neighbouring rounds. This runs inside the lease, and so holds its locks.
 """
 
+import contextlib
 import functools
 import json
+import os
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import orchestrator
+from orch_worker.hardware import gpu
+from orch_worker.host import locks
 from orchestrator import stats
 from orchestrator.jobs import device_runner
 from orchestrator.values import Run
@@ -40,6 +44,15 @@ def compared(model: str, rival: Rival, rounds: int, **options: Any) -> list[tupl
         print(f"{name}: {ours:.4g} ms against {theirs:.4g} ms, {shown}", flush=True)
         found.append((run, ratio))
     return found
+
+
+@contextlib.contextmanager
+def holding_the_card() -> Iterator[None]:
+    """Keep every job off the card, for a peer that is timed outside any lease."""
+    with contextlib.ExitStack() as stack:
+        for held in locks.acquire(f"gpu-{card.uuid}" for card in gpu.given()[:1]):
+            stack.callback(os.close, held)
+        yield
 
 
 def alone_ms(remote: Any, state: Any) -> float:

@@ -17,6 +17,7 @@ from pathlib import Path
 import language_peers
 import torch
 import transformers
+from in_turns import holding_the_card
 
 import orchestrator
 from orchestrator.values import generation
@@ -83,7 +84,8 @@ def on_gpu(given: argparse.Namespace, folder: Path) -> float:
         # Both compile at once. This submit only fills the cache.
         orchestrator.submit(saved, prompt_tokens=given.prompt, new_tokens=given.new, max_time=0.1, **options)
         peer.stdout.readline()
-        rival = float(peer.communicate()[0] or "nan")
+        with holding_the_card():
+            rival = float(peer.communicate()[0] or "nan")
     print(f"transformers, compiled: {rival:.1f} tokens/s")
     found = rates(saved, given, runtimes=["tvm", *given.runtimes.split(",")], max_time=1, **options)
     return found.pop("tvm") / max(rival, *found.values())

@@ -91,8 +91,8 @@ def test_a_time_too_short_for_the_clock_has_no_ratio_and_no_rate():
 @given(st.lists(st.floats(1e-6, 1e-3), min_size=1, max_size=9), st.floats(0, 5e-6))
 def test_the_cost_of_an_event_is_found_and_taken_off(kernels, event):
     twice = kernels * 2
-    pairs = [first + second + event for first, second in zip(twice[::2], twice[1::2], strict=True)]
-    assert without_events([each + event for each in twice], pairs) == pytest.approx(twice)
+    groups = [sum(twice[at : at + 8]) + event for at in range(0, len(twice), 8)]
+    assert without_events([each + event for each in twice], groups) == pytest.approx(twice)
 
 
 def test_calls_that_are_captured_as_a_graph_are_recorded_once():

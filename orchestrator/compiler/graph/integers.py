@@ -90,13 +90,18 @@ class _Rules:
         self._thin = thin
         self._types: dict[str, Sequence[str]] = {}  # for each product, by its output
         self._wanted: dict[str, Sequence[str]] = {}  # for each tensor, by the first product that reads it
+        self._centred: set[str] = set()  # products whose weights fit a byte only less their `_excess`
         for node in graph.nodes:
             if not isinstance(node.op, Foreign) or node.op.proto.op_type not in ("Conv", "Gemm", "MatMul"):
                 continue
             if weights := graph.quantized.get(node.inputs[1]):
                 given = attributes(node.op.proto)
-                depthwise = _is_depthwise(weights.steps, given.get("group", 1))
-                taken = BYTES if depthwise else types(weights.steps, max(given.get("strides", [1])))
+                groups, stride = given.get("group", 1), max(given.get("strides", [1]))
+                taken = BYTES if _is_depthwise(weights.steps, groups) else types(weights.steps, stride)
+                axis = int(node.op.proto.op_type != "Conv" and not given.get("transB"))
+                if not taken and groups == 1:
+                    taken = types(weights.steps - _excess(weights.steps, axis), stride)
+                    self._centred.add(node.output)
                 self._types[node.output] = taken
                 self._wanted.setdefault(node.inputs[0], taken)
         self._activations: dict[str, _Activation] = {}
@@ -124,8 +129,10 @@ class _Rules:
         image = r.reshape(x.values, windows.image_of(r.shape(r.x)))
         if self._thin and layouts.is_thin(core, steps) and (zero := r.graph.number(x.zero)) is not None:
             core, image, steps = layouts.padded(r, core, image, steps, self._thin, zero)
-        weights = r.graph.constant(steps.astype(np.float32) if depthwise else steps)
-        sums = r.emit(core, [image, weights] if depthwise else _in_words(r, image, steps, 1, 1), shape)
+        if depthwise:
+            sums = r.emit(core, [image, r.graph.constant(steps.astype(np.float32))], shape)
+        else:
+            sums = self._sums(r, core, image, steps, shape)
         if r.graph.number(x.zero) != 0:
             share = _folded(r, "mul", x.zero, r.graph.constant(_reached(core, steps, r.shape(image), shape)))
             sums = r.apply("sub", sums, r.emit(Transpose((2, 0, 1)), [share], np.roll(r.shape(share), 1)))
@@ -139,7 +146,7 @@ class _Rules:
         require(steps.ndim == 2 <= len(r.shape(r.x)) and not r.attrs.get("transA"))
         steps = steps.T if r.attrs.get("transB") else steps
         x = self._stored(r, self._activations[r.x], self._types[r.node.output])
-        sums = r.emit(MatMul(), _in_words(r, x.values, steps, len(r.out_shape) - 1, 0), r.out_shape)
+        sums = self._sums(r, MatMul(), x.values, steps, r.out_shape)
         if r.graph.number(x.zero) != 0:
             totals = r.graph.constant(steps.sum(0).astype(np.float32))
             sums = r.apply("sub", sums, _folded(r, "mul", x.zero, totals))
@@ -148,6 +155,20 @@ class _Rules:
         if bias := r.optional(2):
             result = r.apply("add", result, _folded(r, "mul", bias, r.attrs.get("beta", 1.0)))
         return result
+
+    def _sums(self, r: Rewriter, core: Conv | MatMul, x: str, steps: Array, shape: Shape) -> str:
+        """A product. What centring takes off the weights comes back as a multiple of the inputs' sum."""
+        axis, outputs = (1, 0) if isinstance(core, Conv) else (len(shape) - 1, 1)
+
+        def by(weights: Array) -> str:
+            result = (*shape[:axis], weights.shape[outputs], *shape[axis + 1 :])
+            return r.emit(core, _in_words(r, x, weights, axis, 1 - outputs), result)
+
+        if r.node.output not in self._centred:
+            return by(steps)
+        excess, total = _excess(steps, outputs), by(np.ones_like(steps.take([0], outputs)))
+        factors = r.graph.constant(excess.reshape(-1, *[1] * (len(shape) - 1 - axis)).astype(np.float32))
+        return r.apply("add", by(steps - excess), r.apply("mul", total, factors))
 
     def _weights(self, r: Rewriter, axis: int) -> tuple[Array, Array]:
         """The steps and scales of a product's weights, whose outputs lie along `axis`."""
@@ -177,6 +198,13 @@ class _Rules:
 def _is_depthwise(steps: Array, groups: int) -> bool:
     """Then the sums are short enough to be exact in float32, so the float rule serves."""
     return 1 < groups == len(steps) and steps.shape[1] == 1
+
+
+def _excess(steps: Array, axis: int) -> Array:
+    """How far the weights of each output reach past a signed byte, as those with a zero point may."""
+    others = tuple(each for each in range(steps.ndim) if each != axis)
+    low, high = steps.min(others, keepdims=True), steps.max(others, keepdims=True)
+    return np.maximum(high - 127, 0) + np.minimum(low + 128, 0)
 
 
 def _folded(r: Rewriter, function: str, *args: str | float) -> str:

@@ -117,8 +117,21 @@ def operators(c):
     c.expect(c.op("DequantizeLinear", rows, *given))
 
 
+def unsigned_weights(c):
+    """Less their zero points, they fit no byte."""
+
+    def unsigned(*shape, axis=0):
+        zeros = integers(c, "uint8", shape[axis])
+        scales = np.full(zeros.shape, 2**-8, "float32")
+        return c.op("DequantizeLinear", integers(c, "uint8", *shape), scales, zeros, axis=axis)
+
+    c.expect(c.op("Conv", rounded(c, c.input(2, 3, 9, 8)), unsigned(8, 3, 3, 3), pads=[1] * 4, strides=[2, 2]))
+    c.expect(c.op("MatMul", rounded(c, c.input(2, 5, 48)), unsigned(48, 12, axis=1)))
+    c.expect(c.op("Gemm", rounded(c, c.input(5, 30)), unsigned(7, 30), transB=1))
+
+
 def every_family(c):
-    for family in (convolutions, products, residual_block, wide_layers, operators):
+    for family in (convolutions, products, residual_block, wide_layers, operators, unsigned_weights):
         family(c)
     return c
 

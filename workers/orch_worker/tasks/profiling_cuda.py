@@ -1,8 +1,8 @@
 """Kernel times by the card's own clock: CUDA events between the kernels, through the driver library.
 
 An event takes the card some microseconds, as long as a small kernel. So the calls also run with an event
-after every second one. Two single intervals hold one event more than the pair of the same kernels, and that
-difference is taken off each interval. The whole model's time has no part in it.
+after every eighth one. Eight single intervals hold seven events more than the group of the same kernels,
+which gives the cost that is taken off each interval. The whole model's time has no part in it.
 """
 
 import ctypes
@@ -25,6 +25,7 @@ _SHORT_MODEL_S = 1e-3  # the card could catch up with the host while a graph of 
 _QUEUED_LAUNCHES = 128  # with their events, well within what the driver queues without blocking
 _HOLD_US_PER_LAUNCH = 60
 _HOLD_US = 500
+_GROUP = 8  # from sm_90 on, several short kernels overlap, and an event stops that as well
 
 
 class _Stream:
@@ -112,20 +113,21 @@ def in_stream(calls: Sequence[Launch], device: Any) -> Callable[[], list[list[fl
 def _passes(
     calls: Sequence[Launch], marked: Callable[[Sequence[Sequence[Launch]]], Intervals]
 ) -> Callable[[], list[list[float]]]:
-    twice = [*calls, *calls]  # which makes whole pairs of any number of calls
+    twice = [*calls, *calls]  # so that even a single call makes a group
     singles = marked([[launch] for launch in twice])
-    pairs = marked([twice[at : at + 2] for at in range(0, len(twice), 2)])
+    groups = marked([twice[at : at + _GROUP] for at in range(0, len(twice), _GROUP)])
 
     def one_pass() -> list[list[float]]:
-        seconds = without_events(singles(), pairs())
+        seconds = without_events(singles(), groups())
         return [seconds[: len(calls)], seconds[len(calls) :]]
 
     return one_pass
 
 
-def without_events(singles: Sequence[float], pairs: Sequence[float]) -> list[float]:
-    """`singles` less the cost of an event, given the intervals of the same calls two at a time."""
+def without_events(singles: Sequence[float], groups: Sequence[float]) -> list[float]:
+    """`singles` less the cost of an event, given the intervals of the same calls in groups."""
+    parts = [singles[at : at + _GROUP] for at in range(0, len(singles), _GROUP)]
     cost = statistics.median(
-        first + second - pair for first, second, pair in zip(singles[::2], singles[1::2], pairs, strict=True)
+        (sum(part) - group) / (len(part) - 1) for part, group in zip(parts, groups, strict=True)
     )
     return [each - cost for each in singles]

@@ -36,6 +36,9 @@ def picks(c):
         boxes, scores = c.input(2, count, 4), c.op("Round", c.op("Mul", c.input(2, classes, count), 4.0))
         boxes = c.op("Abs", boxes) if centered else boxes
         c.expect(c.op("NonMaxSuppression", boxes, scores, [limit], 0.3, 0.5, center_point_box=centered))
+    corners = c.op("Mul", c.input(1, 2100, 2), 3.0)  # so that hundreds are kept
+    boxes = c.op("Concat", corners, c.op("Add", corners, 1.0), axis=2)
+    c.expect(c.op("NonMaxSuppression", boxes, c.input(1, 1, 2100), [END], 0.4, -0.5))
     c.expect(c.op("NonZero", c.op("Relu", c.input(3, 1, 700))))
     rows = c.op("Round", some_rows(c, 40, 3))
     k = c.op("Min", size(c, rows), [9])
@@ -134,10 +137,13 @@ def test_emulated_cuda_kernels_pick_what_onnx_runtime_picks(tmp_path, monkeypatc
 @needs_nvrtc
 def test_it_compiles_for_a_card(tmp_path):
     picks(c := Cases())
+    x, places = c.input(5, 3), c.given(np.array([[4, 0, 1]]))
+    c.expect(c.op("ScatterElements", x, places, c.input(1, 3)), c.op("ReduceProd", x))
+    c.expect(c.op("ScatterND", x, c.op("Transpose", places), c.input(3, 3)))
     kernels = build(
         c.save(tmp_path / "m.onnx"), from_config("cuda -arch=sm_75"), "default", tmp_path / "m.so"
     )
-    assert "select" in rules(kernels)
+    assert "select" in rules(kernels) and {each.origin for each in kernels} == {"ruled"}
 
 
 @pytest.mark.gpu

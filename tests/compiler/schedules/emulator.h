@@ -11,6 +11,7 @@
 #define __launch_bounds__(...)
 #define __align__(bytes)
 #define __threadfence()
+#define __popc __builtin_popcount
 #define __int_as_float(bits) __builtin_bit_cast(float, bits)
 #define __float_as_int(x) __builtin_bit_cast(int, x)
 #define __byte_perm(x, y, s) ((y) & ~255 | (x) >> 8 * ((s) & 3) & 255)  // only selectors 0x765n
@@ -28,6 +29,8 @@ static unsigned atomicInc(unsigned* at, unsigned top) {
   *at = old >= top ? 0 : old + 1;
   return old;
 }
+
+static void atomicOr(unsigned* at, unsigned bits) { *at |= bits; }
 
 static jmp_buf scheduler, paused[1024];
 static bool started[1024], ended[1024];

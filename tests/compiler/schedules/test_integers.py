@@ -125,7 +125,9 @@ def unsigned_weights(c):
         scales = np.full(zeros.shape, 2**-8, "float32")
         return c.op("DequantizeLinear", integers(c, "uint8", *shape), scales, zeros, axis=axis)
 
-    c.expect(c.op("Conv", rounded(c, c.input(2, 3, 9, 8)), unsigned(8, 3, 3, 3), pads=[1] * 4, strides=[2, 2]))
+    c.expect(
+        c.op("Conv", rounded(c, c.input(2, 3, 9, 8)), unsigned(8, 3, 3, 3), pads=[1] * 4, strides=[2, 2])
+    )
     c.expect(c.op("MatMul", rounded(c, c.input(2, 5, 48)), unsigned(48, 12, axis=1)))
     c.expect(c.op("Gemm", rounded(c, c.input(5, 30)), unsigned(7, 30), transB=1))
 

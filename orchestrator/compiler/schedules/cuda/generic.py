@@ -1,15 +1,19 @@
 """A schedule for the kernels that TVM's converter makes: TVM's own rules for GPUs, called dlight."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.s_tir import dlight
 
 from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.values import Origin
+
+_SHORT_REDUCTION = 32  # steps, which one thread takes in less time than a launch
 
 
 @contextmanager
@@ -28,10 +32,10 @@ def without_tensorization() -> Iterator[None]:
 def schedule(function: PrimFunc) -> tuple[PrimFunc, Origin]:
     """Needs a current target.
 
-    dlight's last resort gives each output element a thread. That is fair only without a reduction.
+    dlight's last resort gives each output element a thread. That is fair only without a long reduction.
     """
-    if _scheduled(function):  # sorts and scans come with their threads
-        return function, "ruled"
+    if _scheduled(function) or _launches_threads(function):  # as sorts, scans and scatters do
+        return function.with_attr("tirx.is_scheduled", True), "ruled"
     gpu = dlight.gpu
     for rules in ((gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction()), (gpu.Fallback(),)):
         try:
@@ -49,7 +53,14 @@ def _scheduled(function: PrimFunc) -> bool:
     return bool(function.attrs.get("tirx.is_scheduled", False))
 
 
+def _launches_threads(function: PrimFunc) -> bool:
+    keys: list[str] = []
+    tvm_ffi.structural_walk(function.body, (tirx.AttrStmt, lambda node: keys.append(node.attr_key)))
+    return "thread_extent" in keys
+
+
 def _reduces(function: PrimFunc) -> bool:
     sch = s_tir.Schedule(function)
     blocks: list[Any] = [sch.get(block) for block in sch.get_child_blocks(sch.get_sblock("root"))]
-    return any(axis.iter_type != tirx.IterVar.DataPar for block in blocks for axis in block.iter_vars)
+    loops = ([a.dom.extent for a in each.iter_vars if a.iter_type != a.DataPar] for each in blocks)
+    return any(math.prod(getattr(n, "value", math.inf) for n in each) > _SHORT_REDUCTION for each in loops)

@@ -5,11 +5,8 @@ from dataclasses import dataclass
 
 from orchestrator.compiler.graph.specs import Compact, Rank, Selection, Spec, Suppress
 from orchestrator.compiler.schedules.backend import PrimFunc
-from orchestrator.compiler.schedules.cuda.kernel import at, digits, kernel, number
+from orchestrator.compiler.schedules.cuda.kernel import SELF, at, digits, kernel, number
 from orchestrator.compiler.schedules.cuda.machine import Machine, ceil_div
-from orchestrator.errors import BuildError
-
-_MAX_BOXES = 2**18  # a bit of shared memory for each
 
 
 @dataclass(frozen=True)
@@ -78,17 +75,17 @@ def _rank(spec: Spec, threads: int) -> PrimFunc:
 
 
 def _suppress(spec: Spec, threads: int) -> PrimFunc:
-    """A block for each class. In each turn, its threads drop what the last pick covers and find the next."""
+    """A block for each class, by suppress.cuh."""
     core = spec.core
     assert isinstance(core, Suppress)
     (boxes, scores), (samples, classes, limit) = spec.inputs, spec.out.shape
-    if (count := scores.shape[2]) > _MAX_BOXES:
-        raise BuildError(f"NonMaxSuppression takes {_MAX_BOXES:,} boxes on a GPU; keep the best with a TopK")
-    group, words = digits("blockIdx.x", (samples, classes)), ceil_div(count, 32 * threads)
+    group, count = digits("blockIdx.x", (samples, classes)), scores.shape[2]
     low, high = ("p - q / 2", "p + q / 2") if core.centered else ("fminf(p, q)", "fmaxf(p, q)")
+    scratch = f"""__device__ long long {SELF}_keys[{samples * classes}][{count}];
+__device__ Floats<4> {SELF}_kept[{samples * classes}][{limit}];"""
     body = f"""
-  unsigned* alive = (unsigned*)shared + {threads} + threadIdx.x;  // a bit for each of this thread's boxes
-  auto box_at = [&](int i) {{
+  auto score_at = [=](int i) {{ return widen(input1[{at(scores, [*group, "i"])}]); }};
+  auto box_at = [=](int i) {{
     Floats<4> box;
     UNROLL for (int k = 0; k < 2; k++) {{
       const float p = widen(input0[{at(boxes, [group[0], "i", "k"])}]);
@@ -97,34 +94,10 @@ def _suppress(spec: Spec, threads: int) -> PrimFunc:
     }}
     return box;
   }};
-  auto area = [](Floats<4> box) {{ return (box[2] - box[0]) * (box[3] - box[1]); }};
-  int kept = 0;
-  for (int pick = -1; kept < {limit}; kept++) {{
-    const Floats<4> last = box_at(max(pick, 0));
-    float best = -INFINITE, place = {count};
-    for (int word = 0; word < {words}; word++) {{
-      unsigned bits = kept ? alive[word * {threads}] : ~0u;
-      for (int bit = 0; bit < 32 && bits >> bit; bit++) {{
-        if (!(bits >> bit & 1)) continue;
-        const int i = (word * 32 + bit) * {threads} + threadIdx.x;
-        const float score = i < {count} ? widen(input1[{at(scores, [*group, "i"])}]) : -INFINITE;
-        bool stays = score > {number(core.least)} && i != pick;
-        if (stays && kept) {{
-          const Floats<4> box = box_at(i);
-          const float common = fmaxf(fminf(box[2], last[2]) - fmaxf(box[0], last[0]), 0) *
-                               fmaxf(fminf(box[3], last[3]) - fmaxf(box[1], last[1]), 0);
-          stays = !(common / (area(box) + area(last) - common) > {number(core.overlap)});
-        }}
-        if (!stays) bits ^= 1u << bit;
-        else if (score > best) best = score, place = i;
-      }}
-      alive[word * {threads}] = bits;
-    }}
-    const float top = across_lanes<{threads}, 1>(best, [](float a, float b) {{ return fmaxf(a, b); }});
-    if (best != top) place = {count};
-    pick = across_lanes<{threads}, 1>(place, [](float a, float b) {{ return fminf(a, b); }});
-    if (pick == {count}) break;
-    if (!threadIdx.x) out[{at(spec.out, [*group, "kept"])}] = pick;
-  }}
-  for (int i = kept + threadIdx.x; i < {limit}; i += {threads}) out[{at(spec.out, [*group, "i"])}] = -1;"""
-    return kernel(spec, body, samples * classes, threads, shared=4 * threads * (1 + words))
+  auto give = [=](int i, int pick) {{ out[{at(spec.out, [*group, "i"])}] = pick; }};
+  long long* keys = {SELF}_keys[blockIdx.x];
+  const int found = sort_boxes<{threads}>(keys, {count}, {number(core.least)}, score_at);
+  suppress<{threads}>(keys, found, {SELF}_kept[blockIdx.x], {limit}, {number(core.overlap)}, box_at, give);"""
+    return kernel(
+        spec, body, samples * classes, threads, shared=256, before=scratch, headers=["suppress.cuh"]
+    )

@@ -47,12 +47,25 @@ def measure(module: torch.nn.Module, x: torch.Tensor) -> None:
     print(*(median_ms(forward, x) for forward in both), flush=True)
 
 
+def drop_masks(model: torch.nn.Module) -> None:
+    """While traced or captured, transformers builds a mask, which rules out the fastest attention kernels.
+
+    For an attention that is registered without a mask it builds none, and passes `is_causal` instead.
+    """
+    from transformers import AttentionInterface
+
+    AttentionInterface.register("unmasked", AttentionInterface()["sdpa"])
+    model.set_attn_implementation("unmasked")
+
+
 def main(function: str, precision: str, batch: str) -> None:
     torch.set_num_threads(1)
     torch.backends.cudnn.benchmark = config.freezing = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     config.compile_threads = 1
     module, example = getattr(gpu_models, function)()
+    if isinstance(module, gpu_models.Hidden):
+        drop_masks(module.model)
     module, x = module.eval().cuda(), torch.cat([example] * int(batch)).cuda()
     if precision == "fp16":
         module, x = module.half(), x.half() if x.is_floating_point() else x

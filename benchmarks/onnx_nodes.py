@@ -1,6 +1,6 @@
-"""ONNX's own node tests, through orch's loader and build, on this CPU.
+"""ONNX's own node tests, through orch's loader and build, on this CPU or card.
 
-    ./run python benchmarks/onnx_nodes.py [PATTERN] [--verbose]
+    ./run python benchmarks/onnx_nodes.py [PATTERN] [--verbose] [--target "cuda -arch=sm_90"]
 
 It leaves out the tests for training, and those with an input of a type that orch does not accept.
 Exits 1 if any gives wrong values, or if under 95% pass.
@@ -55,11 +55,11 @@ def _accepted(model: onnx.ModelProto) -> bool:
         return False
 
 
-def outcome(case: Any) -> tuple[str, str]:
+def outcome(case: Any, target: str = "llvm") -> tuple[str, str]:
     """`passed`, `refused` or `wrong`, and why."""
     inputs, expected = ([_array(each) for each in side] for side in case.data_sets[0])
     try:
-        results = _run(case.model, inputs)
+        results = _run(case.model, inputs, target)
     except OrchError as error:
         return "refused", str(error)
     if noise.random_operator(case.model):  # the test holds one draw, and orch makes a constant of another
@@ -81,7 +81,7 @@ def _array(value: Any) -> Any:
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def _run(proto: onnx.ModelProto, inputs: list[Any]) -> list[Any]:
+def _run(proto: onnx.ModelProto, inputs: list[Any], target: str) -> list[Any]:
     import tvm
 
     with tempfile.TemporaryDirectory() as name, Cache((folder := Path(name)) / "cache") as cache:
@@ -95,9 +95,10 @@ def _run(proto: onnx.ModelProto, inputs: list[Any]) -> list[Any]:
         source = models.with_pinned_inputs(source, workload, feed := Blob.of(folder / "feed.npz"))
         source = models.with_observed_values(source, workload, feed, cache)
         graph = models.graph_of(source, cache, workload.inputs)
-        build(graph.path, from_config("llvm"), "default", folder / "model.so")
-        main = tvm.relax.VirtualMachine(tvm.runtime.load_module(str(folder / "model.so")), tvm.cpu())["main"]
-        results = main(*map(tvm.runtime.tensor, inputs))
+        build(graph.path, from_config(target), "default", folder / "model.so")
+        device = tvm.cuda() if target.startswith("cuda") else tvm.cpu()
+        main = tvm.relax.VirtualMachine(tvm.runtime.load_module(str(folder / "model.so")), device)["main"]
+        results = main(*(tvm.runtime.tensor(each, device) for each in inputs))
         return [each.numpy() for each in (results if len(proto.graph.output) > 1 else [results])]
 
 
@@ -105,12 +106,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="")
     parser.add_argument("--verbose", action="store_true", help="Also list the refusals.")
+    parser.add_argument("--target", default="llvm")
     options, counts = parser.parse_args(), Counter[str]()
     os.environ["TVM_NUM_THREADS"] = "1"
     child = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
     for case in cases(options.pattern):
         try:
-            status, why = child.submit(outcome, case).result()
+            status, why = child.submit(outcome, case, options.target).result()
         except Exception as error:
             status, why = "crashed", f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
             if isinstance(error, BrokenProcessPool):

@@ -73,7 +73,7 @@ def _measure_back_to_back(request: Request, cells: Sequence[Cell], db: Place, su
     def settles(run: Run) -> bool:
         workload = run.cell.workload
         # A stored score may be of other samples.
-        rescored = request.dataset or (request.calibration and workload.precision == "int8")
+        rescored = request.dataset or (request.calibration and workload.precision != "fp32")
         ended = not (is_missing(run.outcome.status, run.outcome.error_code) or rescored)
         return ended and workload.model == cells[0].workload.model
 
@@ -95,7 +95,7 @@ def _of_cells(request: Request, cells: Sequence[Cell]) -> Request:
         devices=(fleet_name(cells[0]),),
         runtimes=tuple(cell.runtime for cell in cells),
         precisions=(workload.precision,) if request.precisions else (),
-        calibration=request.calibration if workload.precision == "int8" else None,
+        calibration=request.calibration if workload.precision != "fp32" or request.dataset else None,
         batches=(workload.batch,) if request.batches else (),
         streams=(),
     )

@@ -14,7 +14,6 @@ from orchestrator.values import OLD, PRECISIONS, SCHEDULES, Traffic
 
 MAX_TIME_S = 10.0
 PROFILE_TIME_S = 5.0
-RERUN_OF = "rerun_of"  # the tag of a job that repeats one run of another
 RUN_TIMEOUT_S = 600.0
 QUEUE_TIMEOUT_S = 3600.0
 ALL = "all"
@@ -238,7 +237,7 @@ class Request:
                 raise InputError(f"--{flag} {seconds:g} is out of range; give seconds above 0, up to 1000000")
         self._check_load()
         precisions = _choices("--precision", self.precisions or ("fp32",), PRECISIONS)
-        if self.calibration and "int8" not in precisions and RERUN_OF not in self.tags:
+        if self.calibration and precisions == ("fp32",) and not self.dataset:
             raise InputError("--calibration is for quantizing a model; add --precision int8")
         return dataclasses.replace(
             self._with_tokens(entries),

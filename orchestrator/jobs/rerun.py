@@ -13,7 +13,7 @@ from orchestrator.errors import InputError
 from orchestrator.home import Place
 from orchestrator.jobs.resume import changed_samples, no_config
 from orchestrator.models import specs
-from orchestrator.request import RERUN_OF, Request
+from orchestrator.request import Request
 from orchestrator.values import PREBUILT, Job, Run, Workload, as_stored, fleet_name, threads_of
 
 
@@ -111,6 +111,6 @@ def _requests(run: Run, stored: Request, cache: Cache) -> Iterator[Request]:
             threads=tuple(filter(None, [threads_of(cell)])),
             runtimes=(cell.runtime,),
             schedules=("auto" if cell.schedule in (None, PREBUILT) else str(cell.schedule),),
-            tags={RERUN_OF: str(run.id)},
+            tags={"rerun_of": str(run.id)},
         )
         yield from (replace(request, sweeps=point) for point in entry.points(own))

@@ -143,6 +143,7 @@ def usable_runtimes(worker: WorkerInfo) -> list[str]:
         name
         for name, each in RUNTIMES.items()
         if name in worker.runtimes
+        and each.library not in worker.software.get("cpu_builds", "").split()
         and (not each.cpu_only and card >= each.oldest_card if card else not each.for_cards)
     ]
 

@@ -181,6 +181,12 @@ def test_snr_of_random_inputs_passes_no_limit_until_samples_are_given(monkeypatc
     assert ([job.calibration for job in jobs], reasons(advice)) == (["images"], {"p4": None})
 
 
+def test_a_float_cell_is_scored_without_the_images_that_calibrate():
+    request = Request(("m",), precisions=("fp32", "int8"), calibration="data/0", dataset="data")
+    own = recommending._of_cells(request, [sample_values.cell()]).checked()
+    assert (own.precisions, own.calibration) == (("fp32",), "data/0")
+
+
 def test_history_alone_answers_only_for_the_shapes_and_devices_that_were_named(monkeypatch):
     small, outcome = served(900)
     inputs = (replace(small.workload.inputs[0], shape=(1, 3, 64, 64)),)

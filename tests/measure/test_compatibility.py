@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
 from orch_worker.hardware import nvrtc
 from orch_worker.protocol import FaultError, WorkerInfo
 from orch_worker.tasks.rounds import explained
 from orchestrator.compiler.target import targets
-from orchestrator.measure.compatibility import require_fit, require_one_kind, target_of
+from orchestrator.measure.compatibility import require_fit, require_one_kind, target_of, usable_runtimes
 
 HOST = {"arch": "x86_64", "os": "Linux", "cpu": "a CPU"}
 
@@ -38,6 +40,15 @@ def test_the_workers_card_decides_the_target_and_with_no_count_of_cores_pascal_c
 def test_what_cannot_run_is_refused_with_the_fix(worker, target, message):
     with pytest.raises(FaultError, match=message):
         require_fit(worker, "tvm", targets.from_config(target), stock=False)
+
+
+@pytest.mark.parametrize(
+    ("cpu_builds", "usable"),
+    [("onnxruntime", ["tvm", "torch", "torch-eager"]), ("torch", ["tvm", "onnxruntime"])],
+)
+def test_all_runtimes_of_a_card_are_those_that_can_use_it(cpu_builds, usable):
+    installed = ["tvm", "onnxruntime", "torch", "torch-eager", "torch-compile", "openvino"]
+    assert usable_runtimes(replace(card(cpu_builds=cpu_builds), runtimes=installed)) == usable
 
 
 def test_ptx_runs_on_any_later_card():

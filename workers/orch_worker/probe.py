@@ -40,6 +40,7 @@ def worker_info(spec: WorkerSpec) -> WorkerInfo:
         device = card.uuid
         hardware |= card.hardware()
         software |= {"driver": card.driver, "cuda_runtime": cuda.runtime_version(), "nvrtc": nvrtc.version()}
+        software["cpu_builds"] = " ".join(_cpu_builds(software))
     return WorkerInfo(
         f"{host}/{device}",
         host,
@@ -76,6 +77,15 @@ def version(*distributions: str) -> str | None:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             return importlib.metadata.version(name)
     return None
+
+
+def _cpu_builds(software: dict[str, Any]) -> list[str]:
+    """The libraries that are installed in a build that cannot use a card."""
+    built_for_cpus = {
+        "onnxruntime": "onnxruntime" in software and not version("onnxruntime-gpu"),
+        "torch": str(software.get("torch")).endswith("+cpu"),
+    }
+    return [name for name, is_so in built_for_cpus.items() if is_so]
 
 
 def _arm_core(fields: dict[str, str]) -> str | None:

@@ -20,7 +20,7 @@ from orchestrator.compiler.lower import host
 from orchestrator.compiler.lower.frontend import check_form, convert_node
 from orchestrator.compiler.lower.weights import Weights
 from orchestrator.compiler.records import Choices
-from orchestrator.compiler.schedules import traces
+from orchestrator.compiler.schedules import scratch, traces
 from orchestrator.compiler.schedules.backend import Backend, Rule
 from orchestrator.compiler.schedules.candidates import resolved
 from orchestrator.text import node_text
@@ -107,7 +107,7 @@ class _Main:
         self.graph, self.backend, self.machine = graph, backend, machine
         self.builder = relax.BlockBuilder(module)
         self.values: dict[str, Any] = {}
-        self.functions: dict[Spec, tuple[Any, Rule, Any]] = {}
+        self.functions: dict[Spec, tuple[Any, Any, Rule, Any]] = {}
         self.packed: dict[tuple[Any, ...], Any] = {}  # the steps of a loop share their weights
         self.kernels: dict[str, Kernel] = {}
 
@@ -146,11 +146,11 @@ class _Main:
             symbol = self.builder.add_func(
                 function, f"{INTEGER * spec.integer}{rule.name}_{len(self.functions)}"
             )
-            self.functions[spec] = symbol, rule, params
+            self.functions[spec] = symbol, function, rule, params
             name = str(symbol.name_hint)
             origin: Origin = "tuned" if tuned else "ruled"
             self.kernels[name] = Kernel(name, origin, step.operators, step.shapes, 0, spec.flops, key)
-        symbol, rule, params = self.functions[spec]
+        symbol, function, rule, params = self.functions[spec]
         # Kernels take flat buffers.
         args = [
             self._shaped(buffer, (access.size,))
@@ -164,6 +164,8 @@ class _Main:
                 packed = rule.pack(spec, params, self.graph.constants[step.weights])
                 self.packed[use] = self.weights.value(packed.reshape(-1), opaque=True)
             args.insert(len(spec.inputs), self.packed[use])
+        if floats := scratch.floats_of(function):
+            args.append(self._allocated((floats,), "float32"))
         call = relax.call_tir(symbol, args, relax.TensorType((spec.out.size,), spec.out.dtype))
         self.values[step.out] = self.builder.emit(call)
 
@@ -204,11 +206,12 @@ class _Main:
             self._shaped(buffer, self.graph.shapes[name]) if name in self.graph.shapes else self.values[name]
         )
 
+    def _allocated(self, shape: tuple[int, ...], dtype: str) -> Any:
+        return self.builder.emit(relax.op.builtin.alloc_tensor(relax.ShapeExpr(shape), dtype, 0))
+
     def _shaped(self, buffer: str, shape: tuple[int, ...]) -> Any:
         if buffer in self.graph.constants and 0 in shape:  # TVM saves an empty constant, and cannot load it
-            return self.builder.emit(
-                relax.op.builtin.alloc_tensor(relax.ShapeExpr(shape), self.graph.dtypes[buffer], 0)
-            )
+            return self._allocated(shape, self.graph.dtypes[buffer])
         if buffer in self.graph.constants:
             return self.weights.value(self.graph.constants[buffer].reshape(shape))
         value = self.values[buffer]

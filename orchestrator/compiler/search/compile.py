@@ -17,7 +17,7 @@ from orchestrator.compiler.build import backend_of
 from orchestrator.compiler.graph.specs import PackedMatMul
 from orchestrator.compiler.lower.export import write_library
 from orchestrator.compiler.records import Choice, Trial
-from orchestrator.compiler.schedules import candidates, loop_nests, traces
+from orchestrator.compiler.schedules import candidates, loop_nests, scratch, traces
 from orchestrator.compiler.schedules.backend import PrimFunc, Rule
 from orchestrator.compiler.search import evolution
 from orchestrator.compiler.search.values import Compiled, CompileSetup, TuningTask
@@ -85,7 +85,7 @@ def _new_file(setup: CompileSetup) -> Path:
 def _function(setup: CompileSetup, subject: TuningTask, choice: Choice | None) -> PrimFunc:
     if subject.spec:
         rule, params = _rule(setup, subject, choice)
-        return rule.emit(subject.spec, params)
+        return scratch.self_contained(rule.emit(subject.spec, params))
     assert subject.plain and subject.default
     with resolve(setup.target):
         function = (

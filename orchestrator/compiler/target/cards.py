@@ -13,6 +13,8 @@ _ARCHITECTURES = {
     101: (84, 99),
 }
 _WITH_64_CORES = (60, 70, 72, 75, 80)  # in a multiprocessor; the others have 128
+# From each architecture on: bytes that memory moves for each 128 multiply-adds, on its poorer cards.
+_BANDWIDTHS = {0: 6.5, 86: 5.0, 89: 2.5, 90: 11.0, 101: 3.0}
 
 # The capability and the multiprocessors of each card that needs no probe.
 KNOWN = {
@@ -28,6 +30,11 @@ KNOWN = {
 def typical(capability: int) -> tuple[int, int]:
     """The multiprocessors of an architecture's typical card, and the KiB of shared memory for a block."""
     return _ARCHITECTURES[max(first for first in _ARCHITECTURES if first <= capability)]
+
+
+def bandwidth(capability: int) -> float:
+    """Bytes from or to memory in a cycle, for each multiprocessor, taken to have 128 cores."""
+    return _BANDWIDTHS[max(first for first in _BANDWIDTHS if first <= capability)]
 
 
 def multiprocessors(capability: int, cores: object) -> int | None:

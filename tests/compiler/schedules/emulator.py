@@ -21,8 +21,10 @@ def emulate(monkeypatch, folder, machine):
     """Make builds for `llvm` use the CUDA rules, as chosen for `machine`."""
 
     def finalize(module, target):
-        programs = [Program.of(f) for f in module.functions.values() if isinstance(f, tvm.tirx.PrimFunc)]
-        _register({program.name: program for program in programs if program}.values(), folder)
+        functions = [f for f in module.functions.values() if isinstance(f, tvm.tirx.PrimFunc)]
+        _register(
+            {program.name: program for f in functions for program in Program.all_of(f)}.values(), folder
+        )
         return cpu.BACKEND.finalize(module, target)
 
     backend = replace(

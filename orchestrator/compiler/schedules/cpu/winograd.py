@@ -36,6 +36,7 @@ from orchestrator.compiler.schedules.cpu.code import (
 from orchestrator.compiler.schedules.cpu.kernel import KernelCode
 from orchestrator.compiler.schedules.cpu.machine import Machine
 from orchestrator.compiler.schedules.cpu.tiles import Tile
+from orchestrator.compiler.schedules.winograd import interpolation, transformed_filters
 
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}  # of interpolation, besides infinity
 _DENOMINATORS = {2: 2, 4: 24}
@@ -55,20 +56,14 @@ class Params:
 
 
 def transforms(size: int, integer: bool = False) -> tuple[Array, Array, Array]:
-    """The matrices for (input, filter, output), by Lagrange interpolation.
+    """The matrices for (input, filter, output).
 
     For integers all are whole, and the result is too large by the square of `_DENOMINATORS[size]`.
     """
-    points = np.array(_POINTS[size], np.float64)
-    others = [np.delete(points, i) for i in range(len(points))]
-    data = [[*np.poly(roots)[::-1], 0] for roots in others] + [list(np.poly(points)[::-1])]
-    scales = np.array([np.prod(point - roots) for point, roots in zip(points, others, strict=True)])
-    filters = np.vstack([np.vander(points, 3, increasing=True) / scales[:, None], [0, 0, 1]])
-    results = np.vstack([np.vander(points, size, increasing=True), np.eye(size)[-1]]).T
+    data, filters, results, scales = interpolation(_POINTS[size])
     if integer:
-        scales = np.append(scales, 1)
         filters, results = np.rint(filters * scales[:, None]), results * _DENOMINATORS[size] / scales
-    return np.array(data), filters, results
+    return data, filters, results
 
 
 def _patches(spec: Spec, size: int) -> tuple[int, int, int]:
@@ -130,10 +125,7 @@ def choose(spec: Spec, machine: Machine) -> Params | None:
 
 def pack(spec: Spec, params: Params, weights: Array) -> Array:
     matrix = transforms(params.size, spec.integer)[1]
-    filters, channels = weights.shape[:2]
-    by_tap = weights.transpose(2, 3, 1, 0).reshape(9, -1)
-    points = np.kron(matrix, matrix).astype(np.float32) @ by_tap
-    return tiles.pack_panels(points.reshape(-1, channels, filters), params.tile, spec.per_word)
+    return tiles.pack_panels(transformed_filters(matrix, weights), params.tile, spec.per_word)
 
 
 @dataclass(frozen=True)

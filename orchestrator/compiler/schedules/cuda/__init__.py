@@ -22,6 +22,7 @@ from orchestrator.compiler.schedules.cuda import (
     warpgroup,
     warpgroup_attention,
     window,
+    winograd,
 )
 from orchestrator.compiler.schedules.cuda.machine import Machine
 
@@ -52,6 +53,7 @@ BACKEND = Backend(
             space=warpgroup_attention.space,
         ),
         Rule("attention", attention.choose, attention.emit, space=attention.space),
+        Rule("winograd", winograd.choose, winograd.emit, winograd.pack, winograd.space),
         Rule("conv", conv.choose, conv.emit, conv.pack, conv.space),
         Rule("matmul", matmul.choose, matmul.emit, matmul.pack, matmul.space),
         Rule("packed", packed.choose, packed.emit, packed.pack, packed.space),

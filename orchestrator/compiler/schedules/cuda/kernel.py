@@ -18,9 +18,11 @@ from orchestrator.compiler.graph.access import Access
 from orchestrator.compiler.graph.ir import BYTES
 from orchestrator.compiler.graph.specs import Spec, Term
 from orchestrator.compiler.schedules.backend import PrimFunc
+from orchestrator.compiler.schedules.scratch import FLOATS
 from orchestrator.errors import BuildError
 
 PROGRAM = "orch.program"  # the attribute that marks our kernels
+_EARLIER = "orch.earlier"  # the programs that a function launches before that one
 SELF = "SELF"  # in a kernel's source, stands for its name
 
 _MAX_ELEMENTS = 2**31 - 2**20  # indices are 32-bit, and run a little past the end
@@ -83,6 +85,12 @@ class Program:
     def of(cls, function: PrimFunc) -> "Program | None":
         return cls(**json.loads(str(function.attrs[PROGRAM]))) if PROGRAM in function.attrs else None
 
+    @classmethod
+    def all_of(cls, function: PrimFunc) -> "list[Program]":
+        """All that a function launches, in order. `of` gives the last."""
+        earlier = json.loads(str(function.attrs[_EARLIER])) if _EARLIER in function.attrs else []
+        return [*(cls(**each) for each in earlier), last] if (last := cls.of(function)) else []
+
 
 def kernel(
     spec: Spec,
@@ -99,19 +107,22 @@ def kernel(
     maps: Sequence[TensorMap] = (),
     written: Sequence[int] = (),
     awaits: bool = True,
+    scratch: int = 0,
 ) -> PrimFunc:
     """`body` sees the pointers input0…, weights, operand0… and out. `before` goes at file scope.
 
     `resident`, if given, is the number of blocks that must fit a multiprocessor's registers.
     With `maps` of the first inputs, the body also sees map0…, and must itself await its inputs, as it must
     unless `awaits`. It may change the inputs whose numbers are `written`.
+    With `scratch`, it also sees that many floats under that name.
     """
     buffers = {f"input{i}": access for i, access in enumerate(spec.inputs)}
     buffers |= {"weights": weights} if weights else {}
-    buffers |= {f"operand{i}": access for i, access in enumerate(spec.operands)} | {"out": spec.out}
+    buffers |= {f"operand{i}": access for i, access in enumerate(spec.operands)}
+    buffers |= ({"scratch": Access.dense((scratch,))} if scratch else {}) | {"out": spec.out}
     if (size := max(max(a.size, math.prod(a.shape)) for a in buffers.values())) > _MAX_ELEMENTS:
         raise BuildError(f"a tensor of {size:,} elements is too large for a GPU kernel; use a smaller batch")
-    changed = {"out", *(f"input{i}" for i in written)}
+    changed = {"out", "scratch", *(f"input{i}" for i in written)}
     pointers = ", ".join(
         f"{'' if name in changed else 'const '}{TYPES[access.dtype]}* __restrict__ {name}"
         for name, access in buffers.items()
@@ -137,7 +148,16 @@ def kernel(
         setup += statements
     launch = tirx.Evaluate(tirx.call_packed(name, *arguments, blocks, threads, shared))
     function = tirx.PrimFunc(params, tirx.SeqStmt([*setup, launch]) if setup else launch)
-    return function.with_attr({"tirx.noalias": True, PROGRAM: json.dumps(asdict(program))})
+    return function.with_attr({"tirx.noalias": True, PROGRAM: json.dumps(asdict(program)), FLOATS: scratch})
+
+
+def in_turn(kernels: Sequence[PrimFunc]) -> PrimFunc:
+    """One function that launches `kernels`, which take the same buffers and no maps."""
+    programs, last = [each for function in kernels for each in Program.all_of(function)], kernels[-1]
+    buffers = [param.data for param in last.params]
+    calls = [tirx.call_packed(p.name, *buffers, p.blocks, p.threads, p.shared) for p in programs]
+    function = last.with_body(tirx.SeqStmt(list(map(tirx.Evaluate, calls))))
+    return function.with_attr(_EARLIER, json.dumps(list(map(asdict, programs[:-1]))))
 
 
 def _encoded(m: TensorMap, buffer: Any, access: Access) -> tuple[Any, list[Any]]:

@@ -90,7 +90,7 @@ def _pipeline() -> tuple[Any, Any, Any]:
         ours = tirx.transform.Filter(lambda function: Program.of(function) is not None)(module)
         others = stock(tirx.transform.Filter(lambda function: Program.of(function) is None)(module))
         for symbol, function in ours.functions.items():
-            if program := Program.of(function):
+            for program in Program.all_of(function):
                 _check(str(symbol.name_hint), program.threads, program.shared, function)
         for name, sizes in _launches(others):
             threads = math.prod(size for tag, size in sizes.items() if tag.startswith("threadIdx"))

@@ -23,6 +23,7 @@ class Sides:
     out_lanes: int
     turned: bool = False  # the right side's vectors run along k
     setup: str = ""  # may lower `depth`
+    scratch: int = 0  # floats. If there are any, the left side lies in them, and not in the first input
 
 
 def weight_lanes(half: bool) -> int:
@@ -49,6 +50,12 @@ def pack(spec: Spec, matrices: Array, tiling: Tiling) -> Array:
     return np.ascontiguousarray(padded.reshape(count, shape[1], -1, tiling.columns).swapaxes(1, 2))
 
 
+def packed(spec: Spec, problem: Problem, t: Tiling, matrices: int) -> Access:
+    """The buffer that `pack` fills."""
+    size = matrices * _whole(problem.depth, t.depth) * _whole(problem.columns, t.columns)
+    return Access.dense((size,), dtype=_weight_type(spec, t))
+
+
 def emit(spec: Spec, problem: Problem, t: Tiling, sides: Sides, matrices: int) -> PrimFunc:
     """`matrices` is the number of packed ones: one for each product, or one for all."""
     down, across = ceil_div(problem.rows, t.rows), ceil_div(problem.columns, t.columns)
@@ -71,13 +78,13 @@ def emit(spec: Spec, problem: Problem, t: Tiling, sides: Sides, matrices: int) -
         scratch = f"{SELF}_partial[tile][0].lane, {SELF}_arrivals + tile"
     weights, right = None, f"unsigned n = n0 + x; {sides.right}"
     if sides.right is None:
-        weights = Access.dense((matrices * across * panel,), dtype=_weight_type(spec, t))
+        weights = packed(spec, problem, t, matrices)
         number = f"({'z' if matrices > 1 else 0} * {across} + {tile_column})"
         right = f"return Place{{int({number} * {panel} + k * {t.columns} + x), true}};"
     wanted = f"{inside('m0 + y', problem.rows, t.rows)} && {inside('n0 + x', problem.columns, t.columns)}"
     owner, words = "Warp" if t.tensor_cores else "Thread", spec.integer or t.wide
     sums = f"{owner}WordSums<T, {TYPES[spec.inputs[0].dtype]}>" if words else f"{owner}Sums<T>"
-    left = "(const int*)input0" if spec.integer else "input0"
+    left = "scratch" if sides.scratch else "(const int*)input0" if spec.integer else "input0"
     body = f"""
   using T = {SELF}_tiling;
   const unsigned tile = blockIdx.x / T::SPLITS, split = blockIdx.x % T::SPLITS;
@@ -105,6 +112,7 @@ def emit(spec: Spec, problem: Problem, t: Tiling, sides: Sides, matrices: int) -
         weights=weights,
         before=before,
         headers=["product.cuh", *["words.cuh"] * words],
+        scratch=sides.scratch,
     )
 
 

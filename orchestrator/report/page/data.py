@@ -104,7 +104,9 @@ def _record(run: Run, price: float | None) -> dict[str, Any]:
     if outcome.status == "ok":
         record["quality"] = quality(run)
     if load := load_of(run):
-        record["load"] = vars(load) | {name: text.percentile(load, name) for name in ("p50", "p99")}
+        record["load"] = vars(load) | {
+            name: text.percentile(load, name).replace("-", "–") for name in ("p50", "p99")
+        }
     if rankable(run):
         measurement, batch = measured(run), run.cell.workload.batch
         ms, rate = measurement.latency_ms, throughput(measurement, batch)
@@ -121,6 +123,7 @@ def _record(run: Run, price: float | None) -> dict[str, Any]:
             "rate": None if load else {"median": rate, "low": low, "high": high},
             "perWatt": measurement.telemetry.get("inferences_per_second_per_watt"),
             "perPrice": rate / price if price and not load else None,
+            "allowed": ", ".join(allowances(run)),
             "remarks": clip(", ".join([counted, *allowances(run), *device_remarks(run), *in_use])),
             **{name: vars(its) for name, its in figures.items() if its},
         }

@@ -44,6 +44,7 @@ def workload_labels(examples: Sequence[Run]) -> list[dict[str, Any]]:
             "precision": clip(workload.precision),
             "cold": is_cold(run),
             "traffic": traffic,
+            "search": bool(workload.traffic and not workload.traffic.rate_per_s),
             "detail": clip(", ".join(filter(None, [workload.precision, *marks, shapes, traffic]))),
             "sizes": clip(", ".join([*marks, shapes])),
             "order": order,

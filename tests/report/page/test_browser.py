@@ -7,9 +7,9 @@ import pytest
 
 from orchestrator.report.page import data
 from orchestrator.report.page.data import Source, page_data
-from orchestrator.values import Kernel, RunWarning, Worker
+from orchestrator.values import Kernel, RunWarning, Traffic, Worker
 from tests.profiling.samples import profile
-from tests.report.page.test_data import changed, cold, generating, loaded, lossy, runs_of
+from tests.report.page.test_data import changed, cold, generating, loaded, lossy, observed, runs_of
 from tests.store.sample_values import FAILED, cell, outcome, wrong
 
 MODEL = "</script><!--<script><img src=x onerror=alert(1)> $data ${script} \u2028 é"
@@ -205,7 +205,7 @@ def test_latency_stands_against_rate_and_apart_from_compute_times(opened):
         [[10, 30]],
         [[7]],
     ]
-    p99s = ["unknown", "10.00 (9.00-12.00)", "30.00 (27.00-36.00)", "overloaded", "7.000 (6.300-8.400)"]
+    p99s = ["unknown", "10.00 (9.00–12.00)", "30.00 (27.00–36.00)", "overloaded", "7.000 (6.300–8.400)"]
     assert texts(page, "#load td:nth-child(4)") == p99s
     assert texts(page, "#overview a") == ["4.000 ms"] and barred(page, "comparison") == [[4]]
     assert "at 150/s" in page.inner_text("#history")
@@ -218,6 +218,23 @@ def test_each_line_under_load_has_its_own_mark_in_the_table(opened):
     symbols = page.locator("#load .chart").evaluate("(node) => node.data.map((each) => each.marker.symbol)")
     assert symbols == ["circle", "diamond"] and texts(page, "#load td .mark") == [*"●●◆◆"]
     assert "p4 Xeon, 2 threads" in page.inner_text("#devices")
+
+
+def test_a_search_is_told_from_a_run_at_the_rate_that_it_found(opened):
+    place, result = loaded(cell(), 150, 12)
+    page = opened((changed(place, traffic=Traffic(1, None, 50)), result), loaded(cell(), 150, 5))
+    assert sorted(texts(page, "#load td:first-child")) == [
+        "●p4 · tvm, batch 1, 1 stream",
+        "●p4 · tvm, batch 1, 1 stream, at the top rate within 50 ms",
+    ]
+
+
+def test_a_baseline_is_shown_with_what_it_was_allowed(opened):
+    place, ours = generating(cell("lm"), 80, 25)
+    theirs = observed(400, first_token_ms=50, next_token_ms=50, compiled=False, cuda_graph=True, tf32=False)
+    page = opened((place, ours), (replace(place, runtime="torch", schedule=None), theirs))
+    for section in ("comparison", "tokens"):
+        assert texts(page, f"#{section} li") == ["p4 · torch: not compiled, CUDA graph, no TF32."]
 
 
 def test_runs_are_sorted_searched_and_linked(opened):

@@ -73,6 +73,7 @@ function warningNotes(shown) {
   return distinct(shown.flatMap((run) => run.warnings.map(([code]) => code))).map(warned);
 }
 
+const allowanceNotes = (shown) => shown.filter((run) => run.allowed).map((run) => span("soft", `${run.place.label}: ${run.allowed}.`));
 const cautionNotes = (pairs) => distinct(pairs.flatMap((pair) => pair?.cautions ?? [])).map((index) => span("warn", data.cautions[index]));
 const failureNotes = (runs) => failures(runs).slice(0, MOST_ROWS).map((run) => failure(run, `The newest on ${run.place.label}`));
 
@@ -93,6 +94,7 @@ function comparisonCard(runs, retired) {
     notes([
       ...overflow(all, "slower results"),
       ...cautionNotes(shown.map((run) => pairOf(shown[0], run))),
+      ...allowanceNotes(shown),
       ...warningNotes(shown),
       ...shown.filter((run) => AMBIGUOUS.has(run.place.device)).map(hardware),
     ]),

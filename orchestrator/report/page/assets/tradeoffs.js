@@ -44,7 +44,8 @@ function loadCard(workloads) {
   const { node, body, row } = table(["device and runtime", ">requests/s", ">p50 ms", ">p99 ms", ">utilization"]);
   function build(run) {
     const times = steady(run) ? [run.load.p50, run.load.p99] : ["", span("bad", "overloaded")];
-    return row([marked(run.place, setup(run), look(run).glyph), runLink(run, number(run.load.rate_per_s)), ...times, percent(run.load.utilization, 0)]);
+    const name = [setup(run), run.workload.search && span("soft", `, ${run.workload.traffic}`)];
+    return row([marked(run.place, name, look(run).glyph), runLink(run, number(run.load.rate_per_s)), ...times, percent(run.load.utilization, 0)]);
   }
   const failed = workloads.flatMap(failures).slice(0, MOST_ROWS).map((run) => failure(run, `${run.place.label}, batch ${run.workload.batch}, ${run.workload.traffic}`));
   const { model, batch, precision, sizes } = workloads[0][0].workload;
@@ -66,7 +67,7 @@ function tokensCard(runs) {
   return workloadCard(
     runs[0].workload,
     bars(shown, ({ tokens }) => ({ median: tokens.tokens_per_s }), "tokens/s", prompt),
-    notes([...overflow(all, "slower results"), ...failureNotes(runs), ...warningNotes(shown)]),
+    notes([...overflow(all, "slower results"), ...failureNotes(runs), ...allowanceNotes(shown), ...warningNotes(shown)]),
   );
 }
 

@@ -1,5 +1,6 @@
 """Holds each layer of a quantized model to ONNX Runtime, on the device's own inputs to that layer.
 
+In a deep int8 net, rounding moves the outputs by 4 to 9% of their deviation, but a layer by about one step.
 This runs in a child process.
 """
 

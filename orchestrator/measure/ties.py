@@ -1,4 +1,10 @@
-"""A detector's rows in the reference's order, where near-ties of their scores explain the difference."""
+"""A detector's rows in the reference's order, where near-ties of their scores explain the difference.
+
+Rows may change places if their scores differ by no more than four times the largest error in any score. Each
+must still match one of the reference's, across all outputs. Where scores are that close and the output is
+full, up to 5% of the rows may be others that tie with the last score. In tf32, fp16 and bf16 the best score
+must be present, and up to 10% of the rows may differ, but only two plus 2% away from the lowest score.
+"""
 
 import math
 from collections.abc import Sequence

@@ -113,7 +113,10 @@ def _contradiction(model: ModelProto) -> str | None:
 
 
 def _misfit(model: ModelProto, shapes: graphs.Shapes, promised: dict[str, int]) -> str | None:
-    """A misfit that inference missed. Exports often declare a dynamic batch, yet reshape to a fixed one."""
+    """A misfit that inference missed. Exports often declare a dynamic batch, yet reshape to a fixed one.
+
+    This cannot see past custom operators or shapes that depend on data.
+    """
     counts = {name: math.prod(filter(None, shape)) for name, shape in shapes.items() if all(shape)}
     for node in model.graph.node:
         if node.op_type == "Reshape" and not node.domain:

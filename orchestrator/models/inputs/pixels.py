@@ -1,4 +1,7 @@
-"""Decodes an image, and resizes and crops it as torchvision does."""
+"""Decodes an image, and resizes and crops it as torchvision does.
+
+The EXIF orientation is applied, colour profiles are ignored, and an animation gives its first frame.
+"""
 
 import math
 import re

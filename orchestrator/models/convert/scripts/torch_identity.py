@@ -1,4 +1,7 @@
-"""Tells whether a model that is made by code is the one that was converted before."""
+"""Tells whether a model that is made by code is the one that was converted before.
+
+It is converted again only if its weights, settings, operators or imported code have changed.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence

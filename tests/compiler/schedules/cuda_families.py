@@ -162,7 +162,15 @@ def half_products(c):
         c.expect(conv(y, 12, filters, (1, 1)), note=f"{channels} channels")
 
 
+def assignments(c):
+    x = c.op("Relu", c.input(3, 50, 4))
+    halves = np.stack(np.meshgrid(range(3), range(50), [0, -2], indexing="ij"), -1)
+    c.expect(c.op("ScatterND", x, halves, c.op("Tanh", c.input(3, 50, 2))))
+    c.expect(c.op("ScatterND", x, np.array([[2, 7], [0, -1]]), c.input(2, 4)))
+
+
 FAMILIES = {
+    assignments: {"concat", "gather"},
     attentions: {"attention"},
     decoder: {"attention", "normalize", "elementwise"},
     shifted_windows: {"gather"},

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from orchestrator.compiler.graph import layouts, logic, packing, transformers, volumes
+from orchestrator.compiler.graph import layouts, logic, packing, scatters, transformers, volumes
 from orchestrator.compiler.graph.attention import find_attention
 from orchestrator.compiler.graph.ir import Graph
 from orchestrator.compiler.schedules.backend import Backend, Rule
@@ -28,7 +28,7 @@ from orchestrator.compiler.schedules.cuda.machine import Machine
 
 
 def _passes(machine: Machine | None) -> Iterator[Callable[[Graph], None]]:
-    yield from (logic.rewrite_logic, volumes.rewrite_volumes)
+    yield from (logic.rewrite_logic, volumes.rewrite_volumes, scatters.rewrite_scatters)
     yield from (transformers.find_rms_norms, transformers.find_rotary_embeddings)
     # Our attention cannot use Volta's tensor cores, and separate products can.
     if not (machine and machine.tensor_cores and machine.capability < 75):

@@ -13,7 +13,7 @@ from tvm.s_tir import dlight
 from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.values import Origin
 
-_SHORT_REDUCTION = 32  # steps, which one thread takes in less time than a launch
+_FEW_STEPS = 32  # which one thread takes in less time than a launch
 
 
 @contextmanager
@@ -32,10 +32,13 @@ def without_tensorization() -> Iterator[None]:
 def schedule(function: PrimFunc) -> tuple[PrimFunc, Origin]:
     """Needs a current target.
 
-    dlight's last resort gives each output element a thread. That is fair only without a long reduction.
+    dlight's last resort gives each output element a thread. That is fair only without a reduction, or with
+    next to no work.
     """
-    if _scheduled(function) or _launches_threads(function):  # as sorts, scans and scatters do
-        return function.with_attr("tirx.is_scheduled", True), "ruled"
+    if _scheduled(function):  # sorts and scans come with their threads
+        return function, "ruled"
+    if _launches_threads(function.body):
+        return _scatter(function)
     gpu = dlight.gpu
     for rules in ((gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction()), (gpu.Fallback(),)):
         try:
@@ -53,14 +56,32 @@ def _scheduled(function: PrimFunc) -> bool:
     return bool(function.attrs.get("tirx.is_scheduled", False))
 
 
-def _launches_threads(function: PrimFunc) -> bool:
+def _scatter(function: PrimFunc) -> tuple[PrimFunc, Origin]:
+    """A scatter has threads, which each take the updates in turn. What prepares its indices has none."""
+    sch, steps = s_tir.Schedule(function), [1]
+    top = sch.get_sblock(function.body.block.name_hint)
+    for block in sch.get_child_blocks(top) or [top]:
+        if _launches_threads(body := sch.get(block).body):
+            tvm_ffi.structural_walk(body, (tirx.For, lambda loop: steps.append(int(loop.extent))))
+        else:
+            loops = sch.split(sch.fuse(*sch.get_loops(block)), [None, 128])
+            for loop, thread in zip(loops, ("blockIdx.x", "threadIdx.x"), strict=True):
+                sch.bind(loop, thread)
+    origin: Origin = "unscheduled" if max(steps) > _FEW_STEPS else "ruled"
+    return sch.mod["main"].with_attr("tirx.is_scheduled", True), origin
+
+
+def _launches_threads(body: Any) -> bool:
     keys: list[str] = []
-    tvm_ffi.structural_walk(function.body, (tirx.AttrStmt, lambda node: keys.append(node.attr_key)))
+    tvm_ffi.structural_walk(body, (tirx.AttrStmt, lambda node: keys.append(node.attr_key)))
     return "thread_extent" in keys
 
 
 def _reduces(function: PrimFunc) -> bool:
     sch = s_tir.Schedule(function)
     blocks: list[Any] = [sch.get(block) for block in sch.get_child_blocks(sch.get_sblock("root"))]
-    loops = ([a.dom.extent for a in each.iter_vars if a.iter_type != a.DataPar] for each in blocks)
-    return any(math.prod(getattr(n, "value", math.inf) for n in each) > _SHORT_REDUCTION for each in loops)
+    return any(
+        math.prod(getattr(axis.dom.extent, "value", math.inf) for axis in block.iter_vars) > _FEW_STEPS
+        for block in blocks
+        if any(axis.iter_type != tirx.IterVar.DataPar for axis in block.iter_vars)
+    )

@@ -26,6 +26,7 @@ _FEWEST_CHANNELS = 16
 _MOST_SCRATCH = 2**27  # floats
 _THREADS = 128  # of a transform's block
 _TRANSFORM_WAIT = 4000  # cycles for a transform's launch, and for its loads and stores to arrive
+_EARLY_TRANSFORM_WAIT = 2000  # from sm_90 on, where a launch overlaps the kernel before it
 _CLEAR_WIN = 0.8  # of the direct kernel's time, since both are estimates
 
 
@@ -58,7 +59,8 @@ def cycles(spec: Spec, params: Params, machine: Machine) -> float:
     p = problem(spec, params.size)
     moved = _moving(_scratch(p) + p.count * p.depth * p.columns, machine)
     transforms = _moving(_scratch(p) + math.prod(spec.inputs[0].shape) + math.prod(spec.out.shape), machine)
-    return math.hypot(tiling.cycles(p, params.tiling, machine), moved) + transforms + 2 * _TRANSFORM_WAIT
+    wait = _EARLY_TRANSFORM_WAIT if machine.capability >= 90 else _TRANSFORM_WAIT
+    return math.hypot(tiling.cycles(p, params.tiling, machine), moved) + transforms + 2 * wait
 
 
 def direct_cycles(spec: Spec, machine: Machine) -> float:

@@ -130,7 +130,7 @@ def device_remarks(run: Run) -> list[str]:
     if "gpu_device" in seen:
         remarks.append(seen["gpu_device"])
     if "gpu_utilization" in seen:
-        remarks.append(f"{seen['gpu_utilization']:.0%} busy")
+        remarks.append(f"card {seen['gpu_utilization']:.0%} busy")
     if {"inferences_per_second_per_watt", "power_w"} <= seen.keys():
         remarks.append(
             f"{seen['power_w']:.0f} W, {seen['inferences_per_second_per_watt']:.3g} items/s per watt"

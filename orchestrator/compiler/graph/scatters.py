@@ -21,7 +21,7 @@ def _scatter(r: Rewriter) -> str:
     require(r.attrs.get("reduction", "none") == "none" and indices.size)
     outer, width = shape[: indices.shape[-1]], math.prod(shape[indices.shape[-1] :])
     places = np.ravel_multi_index(tuple(indices.reshape(-1, len(outer)).T), outer, mode="wrap")
-    rows, count = math.prod(outer), len(places)
+    rows, count = math.prod(outer), places.size
     sources = np.arange(rows, dtype=np.int32)
     sources[places] = rows + np.arange(count)
     parts = r.reshape(r.x, (rows, width)), r.reshape(r.inputs[2], (count, width))

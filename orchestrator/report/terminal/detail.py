@@ -149,7 +149,9 @@ def _messages(run: Run, code: str) -> str:
 
 
 def _facts(facts: Mapping[str, Any]) -> Section:
+    def label(name: str) -> str:
+        return "core ids" if name == "cores" else name.removesuffix("_bytes").replace("_", " ")
+
     return {
-        name.removesuffix("_bytes").replace("_", " "): "unknown" if value is None else text.fact(name, value)
-        for name, value in facts.items()
+        label(name): "unknown" if value is None else text.fact(name, value) for name, value in facts.items()
     }

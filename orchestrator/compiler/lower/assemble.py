@@ -269,9 +269,10 @@ def _account(
                 if name not in kernels:
                     key = traces.key_of(module[name])
                     tuned = traces.apply(module[name], choices[key]) if key in choices else None
-                    module[name], origin = (
-                        backend.schedule_generic(module[name]) if tuned is None else (tuned, "tuned")
-                    )
+                    with explained(_failure(step)):
+                        module[name], origin = (
+                            backend.schedule_generic(module[name]) if tuned is None else (tuned, "tuned")
+                        )
                     kernels[name] = Kernel(name, origin, (step.op.proto.op_type,), step.shapes, 0, 0, key)
             unclaimed.clear()
     return tuple(replace(kernels[name], calls=count) for name, count in calls.items())

@@ -48,7 +48,7 @@ def check_form(op: Foreign, dtypes: Mapping[str, str]) -> None:
     """Raise ValueError for a node that the converter lacks, or would get wrong."""
     proto = op.proto
     if not _converts(proto):
-        raise ValueError("TVM lacks this operator")
+        raise ValueError("orch has no other way to compute it" if op.unusual else "TVM lacks this operator")
     for dtype in (dtypes.get(name, "") for name in (*proto.input, *proto.output)):
         if (
             re.search("int[24]$|float[46]_", dtype)

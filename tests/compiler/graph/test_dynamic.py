@@ -137,13 +137,10 @@ def test_emulated_cuda_kernels_pick_what_onnx_runtime_picks(tmp_path, monkeypatc
 @needs_nvrtc
 def test_it_compiles_for_a_card(tmp_path):
     picks(c := Cases())
-    x, places = c.input(5, 3), c.given(np.array([[4, 0, 1]]))
-    c.expect(c.op("ScatterElements", x, places, c.input(1, 3)), c.op("ReduceProd", x))
-    c.expect(c.op("ScatterND", x, c.op("Transpose", places), c.input(3, 3)))
     kernels = build(
         c.save(tmp_path / "m.onnx"), from_config("cuda -arch=sm_75"), "default", tmp_path / "m.so"
     )
-    assert "select" in rules(kernels) and {each.origin for each in kernels} == {"ruled"}
+    assert "select" in rules(kernels)
 
 
 @pytest.mark.gpu

@@ -12,6 +12,7 @@ from orchestrator.compiler import build
 from orchestrator.compiler.lower.assemble import assemble
 from orchestrator.compiler.lower.weights import Weights
 from orchestrator.compiler.schedules.cuda.machine import Machine
+from orchestrator.compiler.target.targets import from_config
 from tests.compiler.cases import Cases, rules
 from tests.compiler.schedules import cuda_families
 from tests.compiler.schedules import test_cpu as cpu
@@ -144,6 +145,32 @@ def test_operators_without_a_rule_are_right(schedule, tmp_path):
     c.expect(c.op("Softplus", c.op("Relu", x)), c.op("ArgMax", x, axis=1), c.op("CumSum", x, np.int64(2)))
     c.expect(c.op("Pad", c.op("Tanh", c.input(2, 9)), [0, 1, 0, 2], mode="reflect"))
     c.check(tmp_path, card(), schedule)
+
+
+def beyond_dlight(c):
+    """Kernels that come with threads for only some of their work, or whose loops depend on the data."""
+    x, places = c.input(5, 3), c.given(np.array([[4, 0, 1]]))
+    c.expect(c.op("ScatterElements", x, places, c.input(1, 3)), c.op("ReduceProd", x))
+    c.expect(c.op("ScatterND", x, c.op("Transpose", places), c.input(3, 3)))
+    c.expect(c.op("CumSum", x, np.int64(0), exclusive=1))
+    c.expect(c.op("ScatterElements", c.input(7), c.given(np.arange(50) % 7), c.input(50), reduction="add"))
+    regions = c.given(np.float32([[0, 1, 8, 7], [2.5, 2, 4, 9]]))
+    c.expect(c.op("RoiAlign", c.input(1, 2, 10, 10), regions, [0, 0], output_height=2, output_width=3))
+
+
+@pytest.mark.skipif(nvrtc.version() is None, reason="needs the extra cuda")
+def test_kernels_beyond_dlight_compile_and_the_slow_ones_say_so(tmp_path):
+    beyond_dlight(c := Cases())
+    target = from_config("cuda -arch=sm_75")
+    kernels = build.build(c.save(tmp_path / "model.onnx"), target, "default", tmp_path / "model.so")
+    slow = [kernel.operators for kernel in kernels if kernel.origin == "unscheduled"]
+    assert slow == [("ScatterElements",), ("RoiAlign",)]
+
+
+@pytest.mark.gpu
+def test_kernels_beyond_dlight_are_right(tmp_path):
+    beyond_dlight(c := Cases())
+    c.check(tmp_path, card())
 
 
 @pytest.mark.gpu

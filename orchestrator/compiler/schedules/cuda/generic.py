@@ -37,8 +37,9 @@ def schedule(function: PrimFunc) -> tuple[PrimFunc, Origin]:
     """
     if _scheduled(function):  # sorts and scans come with their threads
         return function, "ruled"
-    if _launches_threads(function.body):
-        return _scatter(function)
+    if _launches_threads(function.body):  # a scatter, whose threads each take the updates in turn
+        function = _with_threads(function)
+        return function, "unscheduled" if _longest_loop(function) > _FEW_STEPS else "ruled"
     gpu = dlight.gpu
     for rules in ((gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction()), (gpu.Fallback(),)):
         try:
@@ -49,26 +50,33 @@ def schedule(function: PrimFunc) -> tuple[PrimFunc, Origin]:
             continue
         if _scheduled(result):
             return result, "unscheduled" if len(rules) == 1 and _reduces(function) else "ruled"
-    return s_tir.transform.DefaultGPUSchedule()(tvm.IRModule({"main": function}))["main"], "unscheduled"
+    try:
+        return s_tir.transform.DefaultGPUSchedule()(tvm.IRModule({"main": function}))["main"], "unscheduled"
+    except tvm.error.InternalError:  # a reduction whose length depends on the data, as in RoiAlign
+        return _with_threads(function), "unscheduled"
 
 
 def _scheduled(function: PrimFunc) -> bool:
     return bool(function.attrs.get("tirx.is_scheduled", False))
 
 
-def _scatter(function: PrimFunc) -> tuple[PrimFunc, Origin]:
-    """A scatter has threads, which each take the updates in turn. What prepares its indices has none."""
-    sch, steps = s_tir.Schedule(function), [1]
-    top = sch.get_sblock(function.body.block.name_hint)
-    for block in sch.get_child_blocks(top) or [top]:
-        if _launches_threads(body := sch.get(block).body):
-            tvm_ffi.structural_walk(body, (tirx.For, lambda loop: steps.append(int(loop.extent))))
-        else:
+def _with_threads(function: PrimFunc) -> PrimFunc:
+    """Give a thread to each element of each outermost block that has none yet."""
+    sch = s_tir.Schedule(function)
+    for block in sch.get_child_blocks(sch.get_sblock(function.body.block.name_hint)):
+        if not _launches_threads(sch.get(block).body):
             loops = sch.split(sch.fuse(*sch.get_loops(block)), [None, 128])
             for loop, thread in zip(loops, ("blockIdx.x", "threadIdx.x"), strict=True):
                 sch.bind(loop, thread)
-    origin: Origin = "unscheduled" if max(steps) > _FEW_STEPS else "ruled"
-    return sch.mod["main"].with_attr("tirx.is_scheduled", True), origin
+    return sch.mod["main"].with_attr("tirx.is_scheduled", True)
+
+
+def _longest_loop(function: PrimFunc) -> float:
+    """The most steps that one thread takes in turn."""
+    loops: list[Any] = []
+    tvm_ffi.structural_walk(function.body, (tirx.For, loops.append))
+    serial = (getattr(loop.extent, "value", math.inf) for loop in loops if loop.thread_binding is None)
+    return max(serial, default=1)
 
 
 def _launches_threads(body: Any) -> bool:

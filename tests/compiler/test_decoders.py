@@ -14,7 +14,7 @@ from orch_worker import sampling
 from orch_worker.decoders import PHASES
 from orch_worker.hardware import nvrtc
 from orch_worker.host.cache import Cache
-from orch_worker.runtimes import RUNTIMES
+from orch_worker.runtimes import RUNTIMES, torch_coverage
 from orch_worker.sampling import Setting
 from orch_worker.scenarios.generate import Generation
 from orch_worker.weights import PARAMETER
@@ -96,10 +96,12 @@ def test_onnx_runtime_keeps_its_cache_in_place_where_it_can(form, tmp_path):
     assert facts["cache_in_place"] == (form in ("grouped", "interleaved", "apart"))
 
 
-@pytest.mark.parametrize("form", [each for each in FORMS if each != "standard"])
+@pytest.mark.parametrize("form", FORMS)
 def test_torch_gives_the_logits_of_one_pass(form, tmp_path):
     pytest.importorskip("torch")
-    Case(tmp_path, form, batch=2, size=32).check("torch")
+    case = Case(tmp_path, form, batch=2, size=32)
+    assert case.check("torch")["exported_program"] is False
+    assert not torch_coverage.lacking_in(case.graphs["static"])
 
 
 @needs_gcc

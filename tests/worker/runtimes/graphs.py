@@ -19,6 +19,8 @@ def model(body, opset=17, outputs="y", weights=None, **inputs):
     declared = ", ".join(f"float{list(shape)} {name}" for name, shape in inputs.items())
     text = f'<ir_version: 8, opset_import: ["": {opset}]> g ({declared}) => ({outputs}) {{ {body} }}'
     made = onnx.parser.parse_model(text)
+    if "com.microsoft." in body:
+        made.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     random = np.random.default_rng(1)
     for name, value in (weights or {}).items():
         array = random.standard_normal(value, np.float32) if isinstance(value, tuple) else np.array(value)

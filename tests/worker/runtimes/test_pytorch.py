@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orch_worker.protocol import FaultError
+from orch_worker.runtimes import torch_coverage
 from tests.worker.runtimes.graphs import assert_right, built_in, feed, load, model, needs_torch
 
 pytestmark = needs_torch
@@ -185,6 +186,75 @@ def test_what_cannot_run_is_named_in_one_line(body, said, tmp_path):
     with pytest.raises(FaultError, match=said) as fault:
         check(small(body), tmp_path)
     assert "\n" not in str(fault.value)
+
+
+def test_a_controller_knows_the_operators_without_torch():
+    from orch_worker.runtimes.pytorch.operators import OPERATORS
+
+    assert {name for name in OPERATORS if not name.startswith("torch.")} == torch_coverage.OPERATORS
+
+
+def layer(op, rest="", direction="forward", more="", outputs="y, h"):
+    sides, rows = 1 + (direction == "bidirectional"), 4 * {"LSTM": 4, "GRU": 3, "RNN": 1}[op]
+    weights = {"w": (sides, rows, 3), "r": (sides, rows, 4), "b": (sides, 2 * rows), "p": (sides, 12)}
+    body = f'{outputs} = {op}<hidden_size=4, direction="{direction}"{more}>(x, w, r{rest})'
+    return model(body, outputs=outputs.strip('", '), weights=weights, x=(5, 2, 3), s=(sides, 2, 4))
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize(
+    ("op", "rest", "more", "outputs"),
+    [
+        ("LSTM", ", b, , s", "", "y, h, c"),
+        ("LSTM", ", , , , s", "", "y"),
+        ("GRU", ", b, , s", ", linear_before_reset=1", "y, h"),
+        ("RNN", ", b", "", '"", h'),
+    ],
+)
+def test_recurrent_layer_agrees_with_onnxruntime(op, rest, more, outputs, direction, tmp_path):
+    check(layer(op, rest, direction, more, outputs), tmp_path)
+
+
+def test_an_output_that_is_left_out_is_not_taken_for_an_input_that_is(tmp_path):
+    body = '"", h = RNN<hidden_size=3, activations=["Relu"]>(x, w, w) y = RNN<hidden_size=3>(h, w, w)'
+    check(model(body, weights={"w": (1, 3, 3)}, x=(5, 2, 3)), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("op", "rest", "more", "lack"),
+    [
+        ("GRU", "", "", "GRU without linear_before_reset"),
+        ("LSTM", ", b, , , , p", "", "LSTM with peepholes"),
+        ("LSTM", "", ", clip=1.0", "LSTM with clip"),
+        ("RNN", "", ', activations=["Sigmoid"]', "RNN with other activations"),
+    ],
+)
+def test_a_form_that_torch_has_no_layer_for_is_foreseen_and_refused(op, rest, more, lack, tmp_path):
+    with pytest.raises(FaultError, match=f"lack {lack};"):
+        check(layer(op, rest, more=more), tmp_path)
+    assert torch_coverage.lacking_in(tmp_path / "model.onnx") == [lack]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Attention<scale=0.5>(x, x, x)",
+        "y = Attention<is_causal=1, q_num_heads=4, kv_num_heads=2>(q, k, k)",
+        "y, a, b = Attention<is_causal=1>(x, x, x, , past, past)",
+        "y, a, b = Attention<is_causal=1>(x, x, x, mask, past, past)",
+        "m = Less(mask, far) y, a, b = Attention<is_causal=1>(x, x, x, m, past, past)",
+        "y = RotaryEmbedding<interleaved=1>(x, turn, turn)",
+        "y = RotaryEmbedding<num_heads=2, rotary_embedding_dim=4>(q, turn, turn)",
+        "y = com.microsoft.MultiHeadAttention<num_heads=4, unidirectional=1>(q, q, q)",
+        "y, a, b = com.microsoft.MultiHeadAttention<num_heads=2>(k, k, k, , , , past, past)",
+        "y = com.microsoft.SkipSimplifiedLayerNormalization(q, q, row)",
+        'n, "", "", t = com.microsoft.SkipSimplifiedLayerNormalization(q, q, row, row) y = Add(n, t)',
+    ],
+)
+def test_operator_of_language_models_agrees_with_onnxruntime(body, tmp_path):
+    weights = {"past": (2, 2, 2, 4), "mask": (3, 5), "turn": (2, 3, 2), "row": (16,), "far": 1.0}
+    made = model(body, 23, weights=weights, x=(2, 2, 3, 4), q=(2, 3, 16), k=(2, 3, 8))
+    check(made, tmp_path)
 
 
 def test_import_leaves_cuda_alone_so_that_rounds_can_fork():

@@ -59,7 +59,11 @@ class StaticDecoder:
             launch = functools.partial(self._launch, number, forward, inputs)
             # A CUDA graph holds only addresses, so `launch` is kept for the tensors that it has.
             self._phases.append((inputs[0], inputs[1], capture(launch) if capture else launch, launch))
-        self.facts: dict[str, str | bool] = {"compiled": compiles, "cache_in_place": True}
+        self.facts: dict[str, str | bool] = {
+            "compiled": compiles,
+            "exported_program": False,
+            "cache_in_place": True,
+        }
 
     def forward(self, tokens: Array, position: int) -> Array:
         given, at, launch, _ = self._phases[position > 0]

@@ -12,8 +12,10 @@ def _rms_norm(x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, s
     return F.rms_norm(x, x.shape[axis:], scale, epsilon)
 
 
-def _skip_norm(x: Tensor, skip: Tensor, scale: Tensor, epsilon: float = 1e-12) -> tuple[Any, ...]:
-    total = x + skip
+def _skip_norm(
+    x: Tensor, skip: Tensor, scale: Tensor, bias: Tensor | None = None, epsilon: float = 1e-12
+) -> tuple[Any, ...]:
+    total = x + skip if bias is None else x + bias + skip
     return _rms_norm(total, scale, epsilon=epsilon), None, None, total
 
 
@@ -27,16 +29,17 @@ def _turned(x: Tensor, tables: Any, interleaved: int) -> Tensor:
 
 def _rotary(
     x: Tensor,
-    places: Tensor,
     cos: Tensor,
     sin: Tensor,
+    places: Tensor | None = None,
     interleaved: int = 0,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
     size = x.shape[-1] // num_heads if num_heads else 2 * cos.shape[-1]
     heads = x if x.ndim == 4 else _heads(x, size)
-    turned = _turned(heads, [each[places].unsqueeze(1) for each in (cos, sin)], interleaved)
+    tables = [(each if places is None else each[places]).unsqueeze(1) for each in (cos, sin)]
+    turned = _turned(heads, tables, interleaved)
     return turned if x.ndim == 4 else turned.transpose(1, 2).flatten(2)
 
 
@@ -69,6 +72,40 @@ def _prompt(*inputs: Any, num_heads: int, kv_num_heads: int, **given: Any) -> tu
     return result.transpose(1, 2).flatten(2), key, value
 
 
+def _attention(
+    *inputs: Any, is_causal: int = 0, q_num_heads: int = 0, kv_num_heads: int = 0, scale: float | None = None
+) -> tuple[Tensor, ...]:
+    sides = inputs[:3]
+    mask, past_key, past_value, lengths = (*inputs[3:], *[None] * 4)[:4]
+    if lengths is not None:
+        raise NotImplementedError("it has lengths for its keys")
+    counts = q_num_heads, kv_num_heads, kv_num_heads
+    query, key, value = (_heads(x, x.shape[-1] // (n or 1)) for x, n in zip(sides, counts, strict=True))
+    past = 0 if past_key is None else past_key.shape[2]
+    if past:
+        key, value = torch.cat((past_key, key), 2), torch.cat((past_value, value), 2)
+    queries, keys = query.shape[2], key.shape[2]
+    causal = bool(is_causal) and past + 1 < keys  # one new token sees every key
+    if causal and (past or mask is not None):  # torch's flag allows for neither
+        seen = torch.ones(queries, keys, dtype=torch.bool, device=key.device).tril(past)
+        hidden = False if mask is None or mask.dtype == torch.bool else -torch.inf
+        mask, causal = seen if mask is None else torch.where(seen, mask, hidden), False
+    result = F.scaled_dot_product_attention(
+        query, key, value, mask, is_causal=causal, scale=scale, enable_gqa=query.shape[1] != key.shape[1]
+    )
+    return result if sides[0].ndim == 4 else result.transpose(1, 2).flatten(2), key, value
+
+
+def _multi_head(
+    *inputs: Any, num_heads: int, unidirectional: int = 0, scale: float = 0
+) -> tuple[Tensor, ...]:
+    query, key, value, bias, padding, *rest = (*inputs, *[None] * 5)[:8]
+    if value is None or any(each is not None for each in (bias, padding, *inputs[8:])):
+        raise NotImplementedError("it has packed heads, a bias or a padding mask")
+    heads = {"q_num_heads": num_heads, "kv_num_heads": num_heads}
+    return _attention(query, key, value, *rest, is_causal=unidirectional, scale=scale or None, **heads)
+
+
 def _append(new: Tensor, position: Tensor, cache: Tensor) -> Tensor:
     return cache.index_copy_(2, position + torch.arange(new.shape[2], device=new.device), new)
 
@@ -87,10 +124,13 @@ def _attend(*inputs: Any, scale: float, interleaved: int) -> Tensor:
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "com.microsoft.GroupQueryAttention": _prompt,
-    "com.microsoft.RotaryEmbedding": _rotary,
+    "com.microsoft.MultiHeadAttention": _multi_head,
+    "com.microsoft.RotaryEmbedding": lambda x, at, cos, sin, **given: _rotary(x, cos, sin, at, **given),
     "com.microsoft.SkipSimplifiedLayerNormalization": _skip_norm,
     "orch.cache.Append": _append,
     "orch.cache.Attend": _attend,
+    "Attention": _attention,
     "RMSNormalization": _rms_norm,
+    "RotaryEmbedding": _rotary,
     "SimplifiedLayerNormalization": _rms_norm,
 }

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from orch_worker.runtimes.pytorch import language, windows
+from orch_worker.runtimes.pytorch import language, recurrent, windows
 
 Ints = Sequence[int]
 
@@ -241,6 +241,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Trilu": lambda x, k=0, upper=1: x.triu(k) if upper else x.tril(k),
     "Unsqueeze": _unsqueeze,
     **language.OPERATORS,
+    **recurrent.OPERATORS,
     # What patterns.py makes.
     "torch.attention": F.scaled_dot_product_attention,
     "torch.linear": F.linear,

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from orch_worker.protocol import FaultError
+from orch_worker.runtimes import torch_coverage
+from orch_worker.runtimes.pytorch import recurrent
 from orch_worker.runtimes.pytorch.graph import Graph, Node, last_uses
 from orch_worker.runtimes.pytorch.operators import OPERATORS, SCALARS, SETTLED, TYPES
 
@@ -71,7 +73,8 @@ class Program:
         for function, reads, writes, spent in self._steps:
             result = function(*[values[name] for name in reads])
             if isinstance(result, tuple):
-                values.update(zip(writes, result, strict=True))
+                values.update(zip(writes, result, strict=False))  # a node may leave outputs out
+                values[""] = None
             else:
                 values[writes[0]] = result
             for name in spent:
@@ -81,7 +84,7 @@ class Program:
 
 def folded(graph: Graph, inputs: Sequence[Tensor], place: Placement) -> Graph:
     """The graph without its constant nodes and shape arithmetic. It runs once, to learn each shape."""
-    if unknown := sorted({node.op for node in graph.nodes} - OPERATORS.keys()):
+    if unknown := torch_coverage.lacking((node.op, node.inputs, node.attributes) for node in graph.nodes):
         raise FaultError("unsupported", f"the torch baselines lack {', '.join(unknown)}; {_ADVICE}")
     constants, kept = dict(graph.constants), []
     values = dict(zip(graph.inputs, map(place.inside, inputs), strict=True))
@@ -89,7 +92,13 @@ def folded(graph: Graph, inputs: Sequence[Tensor], place: Placement) -> Graph:
     needed = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs)}
     for written, spent in zip(graph.nodes, last_uses(graph), strict=True):
         node = _settled(written, constants)
-        if node.op in ("Shape", "Size") or not any(name in values for name in node.inputs):
+        varies = any(name in values for name in node.inputs)
+        if node.op in recurrent.GATES:
+            try:
+                node = recurrent.settled(node, constants, (place if varies else Placement("cpu")).constant)
+            except NotImplementedError as error:
+                raise _cannot(node, str(error)) from error
+        if node.op in ("Shape", "Size") or not varies:
             results = _evaluate(node, [values.get(name, constants.get(name)) for name in node.inputs], needed)
             constants.update(results)
         else:
@@ -137,7 +146,8 @@ def _evaluate(node: Node, operands: Sequence[Tensor | None], needed: set[str]) -
     except (NotImplementedError, TypeError, KeyError) as error:
         raise _cannot(node, str(error).partition("\n")[0]) from error
     results = result if isinstance(result, tuple) else (result,)
-    found = {name: each for name, each in zip(node.outputs, results, strict=False) if each is not None}
+    pairs = zip(node.outputs, results, strict=False)
+    found = {name: each for name, each in pairs if name and each is not None}
     if needed.intersection(node.outputs) - {"", *found}:
         raise _cannot(node, "only its first output is supported")
     return found

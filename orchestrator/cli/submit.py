@@ -49,12 +49,13 @@ def submit(
 def _list_cells(request: Request, config: Path | None, db: str | None, json: bool) -> None:
     from rich.text import Text
 
+    from orchestrator.cli.progress import ProgressView
     from orchestrator.formats.run import CELL
     from orchestrator.formats.schema import write
     from orchestrator.jobs import job
 
     with api.explaining_full_disk():
-        cells = job.list_cells(request, config, db)
+        cells = job.list_cells(request, config, db, report=ProgressView())
     if not json:
         return show(Text("\n".join(cell_labels(cells))))
     print_json({"job": None, "runs": [write(CELL, cell) for cell in cells]})

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, TypeVarTuple, cast
 from orch_worker.host.cache import Cache
 from orch_worker.host.child import Link
 from orch_worker.protocol import FaultError, WorkerInfo
-from orch_worker.runtimes import RUNTIMES
+from orch_worker.runtimes import RUNTIMES, torch_coverage
 from orchestrator.compiler.records import Hardware, Log, Tuning
 from orchestrator.compiler.target import targets
 from orchestrator.engine import against, entries, plan
@@ -34,7 +34,8 @@ from orchestrator.measure.compatibility import (
 from orchestrator.measure.values import Grant, Queued
 from orchestrator.request import ALL, QUEUE_TIMEOUT_S, Request
 from orchestrator.store import Store
-from orchestrator.values import Cell, Reporter, Target, fleet_name, ignore
+from orchestrator.text import listed
+from orchestrator.values import Cell, Progress, Reporter, Target, fleet_name, ignore
 
 MAX_ATTEMPTS = 6
 _BACK_OFF_S = 0.2  # times the leases lost so far
@@ -172,11 +173,33 @@ class Session(contextlib.ExitStack):
         if ALL not in request.runtimes:
             return cells
         cards = {name: self.card_of(name) for name in devices}
-        return [
+        cells = [
             cell
             for cell in cells
             if runs_in(cell.workload.precision, cell.runtime, bool(cards[fleet_name(cell)]))
         ]
+        return self._without_unreadable(cells, workloads, request.runtimes)
+
+    def _without_unreadable(
+        self, cells: Sequence[Cell], workloads: Sequence[Prepared], named: Sequence[str]
+    ) -> list[Cell]:
+        """Leave out the torch baselines that lack a model's operators, unless they are named, and say so."""
+        prepared_of, lacking_in = (
+            {each.workload: each for each in workloads},
+            functools.cache(torch_coverage.lacking_in),
+        )
+        kept, notes = [], dict[Progress, None]()
+        for cell in cells:
+            runtime, prepared = cell.runtime, prepared_of[cell.workload]
+            asks = runtime.startswith("torch") and runtime not in named and not prepared.is_native_to(runtime)
+            if asks and (lacking := lacking_in(prepared.graph_for(runtime).path)):
+                why = f"the torch baselines lack {listed(lacking)}, so --runtimes all leaves them out"
+                notes[Progress(cell.workload.model.name, "note", why)] = None
+            else:
+                kept.append(cell)
+        for note in notes:
+            self.report(note)
+        return kept
 
     def card_of(self, name: str) -> Mapping[str, Any] | None:
         """The facts of a device's GPU, without starting it. Empty for a CPU, and None if nothing tells."""

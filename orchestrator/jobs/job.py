@@ -78,12 +78,14 @@ def controller(session: Session, detach: bool) -> Callable[[QueuedJob], list[Run
     return functools.partial(measure, session)
 
 
-def list_cells(request: Request, config: Place, db: Place = None, *, skip_unfit: bool = False) -> list[Cell]:
+def list_cells(
+    request: Request, config: Place, db: Place = None, *, skip_unfit: bool = False, report: Reporter = ignore
+) -> list[Cell]:
     """What `run_job` would measure.
 
     A precision that a device is known not to run is an InputError; with `skip_unfit`, only if none runs it.
     """
-    with Session.open(request, config, db, ignore) as session:
+    with Session.open(request, config, db, report) as session:
         cells = session.matrix(request, session.prepare(request), session.names)
         cards = {name: session.card_of(name) for name in session.names}
     unfit: dict[Cell, str] = {}

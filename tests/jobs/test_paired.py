@@ -113,6 +113,15 @@ def test_all_is_the_runtimes_that_suit_the_device_and_the_model(model):
     assert {"tvm", "onnxruntime", "openvino"} <= names and not {"litert", "torch-eager"} & names
 
 
+def test_all_leaves_out_the_torch_baselines_that_lack_an_operator_unless_they_are_named():
+    pytest.importorskip("torch")
+    path = save_model("hard.onnx", [make_node("Hardmax", ["x"], ["y"])], {"x": [1, 4]}, {"y": [1, 4]}, {})
+    done = orch("submit", path, "--devices", "local", "--runtimes", "all,torch", "--dry-run", "--json")
+    names = {each["runtime"] for each in json.loads(done.stdout)["runs"]}
+    assert {"tvm", "onnxruntime", "torch"} <= names and "torch-compile" not in names
+    assert done.stderr == "hard: the torch baselines lack Hardmax, so --runtimes all leaves them out\n"
+
+
 def test_a_profile_from_python_has_each_kernels_time(model):
     (profile,) = orchestrator.profile(model, devices="local", max_time=0.05)
     assert list(profile.kernels_ms) == [each.name for each in profile.artifact.kernels]

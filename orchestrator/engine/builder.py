@@ -177,7 +177,12 @@ class Builder:
         else:
             if found := self._cached(_key(prepared, target, schedule, tuning), target, apart):
                 return found
-        artifact, library = self._build(prepared, target, schedule, tuning, apart)
+        try:
+            artifact, library = self._build(prepared, target, schedule, tuning, apart)
+        except BuildError as error:
+            # In this thread, since the pool may have no other left.
+            references.explain_failed_build(error, prepared, self._cache, self._processes, self._result)
+            raise
         with self._cache.write(outline) as draft:
             draft.write_text(json.dumps([kernel.key for kernel in artifact.kernels]))
         return artifact, library

@@ -15,9 +15,11 @@ from orchestrator.compiler.taps import Tap
 from orchestrator.engine import entries
 from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.processes import Processes
+from orchestrator.errors import BuildError
 from orchestrator.measure.check import TOLERANCE, Rounding, bounds_of
 from orchestrator.measure.values import Reference
 from orchestrator.models import decoders, memo
+from orchestrator.models.workload import pinned_text
 from orchestrator.text import workload_label
 from orchestrator.values import INTEGER, Artifact, Blob, Check, Progress, fingerprint
 
@@ -49,8 +51,40 @@ def obtain(prepared: Prepared, cache: Cache, processes: Processes, result_of: Aw
             return Reference(
                 None, f"{maker} cannot run this model ({error})", "check its operators, and the memory"
             )
+        except FaultError as fault:
+            if fault.code != "inputs" or not (fix := _about_fixed(prepared)):
+                raise
+            raise FaultError("inputs", f"{fault.message.rpartition('; ')[0]}; {fix}") from None
     ranked = models.ranked_outputs(prepared.source) if prepared.source else ()
     return Reference(cache.path(name), maker, ranked=tuple(ranked))
+
+
+def explain_failed_build(
+    error: BuildError, prepared: Prepared, cache: Cache, processes: Processes, result_of: Awaiter
+) -> None:
+    """Raise a truer error if the reference fails too: its refusal of the inputs, or one with other advice."""
+    try:
+        reference = obtain(prepared, cache, processes, result_of)
+    except FaultError as fault:
+        if fault.code == "inputs":
+            raise
+        return
+    cause, _, advice = str(error).rpartition("; ")
+    if "--runtimes onnxruntime" in advice and reference.description.startswith(
+        f"onnxruntime {_onnxruntime()} cannot"
+    ):
+        raise BuildError(f"{cause}; {reference.description}; {_about_fixed(prepared) or reference.fix}")
+
+
+def _about_fixed(prepared: Prepared) -> str | None:
+    """The values of the inputs that set a shape or pick a branch, and how to give others."""
+    pinned = prepared.source.pinned if prepared.source else {}
+    if fixed := {each.name: pinned[each.name] for each in prepared.workload.inputs if each.name in pinned}:
+        return (
+            f"orch used {pinned_text(fixed)}, which sets a shape or a branch; "
+            "give other values with --inputs, as an .npz of all the inputs, or other sizes with --shape"
+        )
+    return None
 
 
 def allowing_for_rounding(

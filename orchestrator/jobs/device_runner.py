@@ -58,6 +58,15 @@ class _Group:
         ]
         return [future for future in futures if not future.done()]
 
+    def reference_of(self, run: Run) -> Reference:
+        """Raises FaultError if the model refuses its inputs. What TVM has built may still run on them."""
+        try:
+            return self.references[run.cell.workload].result()
+        except FaultError as fault:
+            if fault.code != "inputs" or run.id not in self.builds or run.cell.workload.tokens:
+                raise
+            raise FaultError("inputs", f"{fault.message}, or time them anyway with --no-check") from None
+
 
 def comparable(runs: Sequence[Run]) -> list[list[Run]]:
     """Group a device's runs: each new one with its old one, or else all whose inputs have the same shapes.
@@ -196,7 +205,7 @@ class DeviceRunner:
                 prebuilt = prepared.prebuilt is not None
                 if artifact and run.cell.schedule == "auto" and not prebuilt:
                     warnings += self._about_log(run, artifact)
-                reference = group.references[prepared.workload].result() if self._checks else _UNCHECKED
+                reference = group.reference_of(run) if self._checks else _UNCHECKED
                 about = reference, artifact, prepared.labels, warnings
                 program = group.programs[run.id].result() if run.id in group.programs else None
                 peers = group.runs[0].id, old.id if old else None

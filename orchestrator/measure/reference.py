@@ -21,7 +21,7 @@ from orchestrator.models.source import Native, Stamp
 
 _RUNS, _RUNS_FOR_FEW, FEW_VALUES = 3, 8, 256  # a small output needs more runs to show its spread
 _NOT_THE_INPUTS = r"NOT_IMPLEMENTED|bad_alloc|Failed to allocate"
-_OTHER_INPUTS = "give others with --shape or --inputs, or time them anyway with --no-check"
+_OTHER_INPUTS = "give others with --shape or --inputs"
 _FEWER_TOKENS = "if they pass the model's context, ask for fewer --prompt-tokens or --new-tokens"
 
 
@@ -37,8 +37,11 @@ def compute(link: Link, graph: Path, feed: Path, out: Path, many: bool = False) 
     except (errors.InvalidArgument, errors.Fail, errors.RuntimeException, RuntimeError) as error:
         if re.search(_NOT_THE_INPUTS, str(error)):
             raise
+        innermost = re.sub(r"(returned while running ).*\1", r"\1", str(error))  # of nodes within branches
         reason = re.sub(
-            r"\S+\.(cc|h|cpp):\d+ .*\) (?=\S+ .* was false)|^.*? returned while running ", "", one_line(error)
+            r"\S+\.(cc|h|cpp):\d+ .*\) (?=\S+ .* was false)|^.*? returned while running ",
+            "",
+            one_line(type(error)(innermost)),
         )
         fix = _FEWER_TOKENS if type(error) is RuntimeError else _OTHER_INPUTS  # as a bound decoder raises
         raise FaultError("inputs", f"ONNX Runtime refuses these inputs: {reason}; {fix}") from None

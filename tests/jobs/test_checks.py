@@ -47,6 +47,7 @@ def test_refused_inputs_get_a_time_only_under_no_check(model):
     refusing = save_model("rows.onnx", nodes, {"x": [1, 50]}, {"y": [1, 50]}, weights)
     (run,) = submit(refusing, status=1)
     assert (run["error_code"], run["latency_ms"]) == ("inputs", None) and "out of data bounds" in run["error"]
+    assert run["error"].endswith("--no-check")
     assert submit(refusing, "--no-check")[0]["check"]["reason"] == "--no-check was given"
 
 

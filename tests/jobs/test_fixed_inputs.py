@@ -41,6 +41,17 @@ def test_a_run_says_what_was_fixed_and_other_values_get_another_build(model):
 
 
 @pytest.mark.parametrize(
+    ("size", "code"), [("Constant<value_ints = [4, -1]>()", "build"), ("Mul(count, four)", "inputs")]
+)
+def test_a_branch_that_the_reference_cannot_load_or_run_is_blamed_on_what_picked_it(size, code, model):
+    branch = f"{{ four = Constant<value_ints = [4, -1]>() size = {size} e = Reshape(x, size) }}"
+    onnx.save(onnx.parser.parse_model(MODEL.replace("{ e, i = TopK(x, count) }", branch)), "stream.onnx")
+    (run,) = submit("stream.onnx", "--shape", "cache=1x2", status=1)
+    assert run["error_code"] == code and "rate=1," in run["error"] and "--inputs" in run["error"]
+    assert "--runtimes" not in run["error"] and "--no-check" not in run["error"]
+
+
+@pytest.mark.parametrize(
     ("values", "left"),
     [({"rate": 16000}, ["Tanh"] * 2), ({"rate": 8000}, ["TopK"] * 2), ({"count": [3]}, ["Tanh", "TopK"])],
 )

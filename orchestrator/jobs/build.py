@@ -12,6 +12,7 @@ from orchestrator.compiler.target import targets
 from orchestrator.deploy import recognize
 from orchestrator.engine.session import Session
 from orchestrator.errors import InputError, OrchError
+from orchestrator.measure.warnings import about_unscheduled
 from orchestrator.request import Request
 from orchestrator.text import quoted
 from orchestrator.values import Artifact, Reporter, Target, Workload
@@ -76,6 +77,8 @@ def build_artifacts(
                 artifact, library = future.result()
                 if schedule == "auto" and (summary := sources.summary(kind.target, artifact.kernels)):
                     notes.append(summary)
+                if slow := about_unscheduled(artifact.kernels, schedule):
+                    notes.append(f"{workload.model.name}: {slow}")
                 if out:
                     from orchestrator.deploy.folder import Contents, write_folder
 

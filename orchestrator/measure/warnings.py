@@ -9,7 +9,7 @@ from orchestrator import stats, text
 from orchestrator.measure.check import TOLERANCE
 from orchestrator.measure.fidelity import is_ruined
 from orchestrator.measure.values import Limits, ReadyRun
-from orchestrator.values import INTEGER, Check, Measurement, Round, RunWarning, servable_per_s
+from orchestrator.values import INTEGER, Check, Kernel, Measurement, Round, RunWarning, servable_per_s
 
 _MAX_OUTLIER_SHARE = 0.10
 MAX_OTHER_CPU_SHARE = 0.10
@@ -102,15 +102,19 @@ def averaged(run: Evidence) -> str | None:
 
 
 def unscheduled(run: Evidence) -> str | None:
-    kernels = run.ready.artifact.kernels if run.ready.artifact else ()
+    artifact = run.ready.artifact
+    return about_unscheduled(artifact.kernels, run.ready.cell.schedule) if artifact else None
+
+
+def about_unscheduled(kernels: Sequence[Kernel], schedule: str | None) -> str | None:
     plain = [kernel for kernel in kernels if kernel.origin == "unscheduled"]
     if not plain:
         return None
     count = f"{len(plain)} of {len(kernels)} kernels are unscheduled loops"
-    if run.ready.cell.schedule == "stock":
+    if schedule == "stock":
         return f"{count}, far below what the device can do; drop --schedule stock"
     operators = ", ".join(sorted({operator for kernel in plain for operator in kernel.operators})[:6])
-    return f"{count} ({operators}) and may be slow; compare with --runtimes tvm,onnxruntime"
+    return f"{count} ({operators}) and may be slow; compare with orch submit --runtimes tvm,onnxruntime"
 
 
 def float_kernels(run: Evidence) -> str | None:

@@ -110,7 +110,8 @@ def test_an_unsupported_operator_fails_its_run_and_the_baseline_still_runs(tmp_p
 def test_the_stock_schedule_is_flagged_as_unscheduled(model):
     ruled, stock = submit(model, "--schedule", "default,stock")
     assert "unscheduled" not in {warning["code"] for warning in ruled["warnings"]}
-    assert "unscheduled" in {warning["code"] for warning in stock["warnings"]}
+    (message,) = (warning["message"] for warning in stock["warnings"] if warning["code"] == "unscheduled")
+    assert message in " ".join(orch("build", model, "--schedule", "stock").stderr.split())
 
 
 def test_a_batch_sweep_gives_a_run_for_each_size(model):

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from orch_worker.host.cache import Cache
+from orch_worker.sampling import unpack
 from orchestrator.deploy import recognize
 from orchestrator.deploy.prebuilt import Prebuilt
 from orchestrator.engine import libraries
@@ -11,20 +14,25 @@ from orchestrator.engine.plan import prepare_workloads
 from orchestrator.engine.prepared import Prepared
 from orchestrator.errors import InputError
 from orchestrator.models import specs
+from orchestrator.models.graph.pinned import MAX_VALUES
 from orchestrator.models.memo import blob_of
 from orchestrator.request import Request
+from orchestrator.text import listed
 from orchestrator.values import (
     PREBUILT,
     Artifact,
     Blob,
     Cell,
     Run,
+    Workload,
     WorkloadFiles,
     fleet_name,
     is_old,
     likeness,
     size_of,
 )
+
+_FIXED = "fixed_inputs"  # the warning of an artifact that has some inputs compiled in
 
 
 def from_model(request: Request, new: Sequence[Prepared], cache: Cache) -> list[Prepared]:
@@ -114,6 +122,7 @@ def _stored(run: Run, cache: Cache) -> Prepared:
         WorkloadFiles(library, feed),
         library,
         prebuilt,
+        warnings=tuple(each for each in run.outcome.warnings if each.code == _FIXED),
         device=fleet_name(run.cell),
         schedule=run.cell.schedule or PREBUILT,
     )
@@ -128,8 +137,49 @@ def _as_old(prepared: Prepared, mark: str) -> Prepared:
 
 def _matched(old: Sequence[Prepared], new: Sequence[Prepared], name: str) -> list[Prepared]:
     if found := [each for each in old if size_of(each.workload) in (size_of(one.workload) for one in new)]:
-        return found
+        return [_fed_alike(each, new, name) for each in found]
     batch, precision = new[0].workload.batch, new[0].workload.precision
     raise InputError(
         f"{name} has nothing at batch {batch} in {precision}; give its own --batch and --precision"
     )
+
+
+def _fed_alike(old: Prepared, new: Sequence[Prepared], name: str) -> Prepared:
+    """Give an old library the new side's input values, since a model's time may depend on them.
+
+    Another graph keeps its own if their integers differ and the user chose none: they may overrun its tables.
+    """
+    twin = next((each for each in new if _take_the_same(old.workload, each.workload)), None)
+    if not (old.prebuilt and twin) or twin.workload.inputs_hash == old.workload.inputs_hash:
+        return old
+    both = zip(twin.workload.inputs, unpack(old.files.feed.path), unpack(twin.files.feed.path), strict=True)
+    changed = {spec.name: ours for spec, theirs, ours in both if not np.array_equal(theirs, ours)}
+    same_graph = old.workload.model.graph_hash == twin.workload.model.graph_hash
+    if any(each.code == _FIXED for each in old.warnings):
+        small = [each for each, values in changed.items() if values.size <= MAX_VALUES]
+        fixed = twin.source.pinned if same_graph and twin.source else small
+        if stuck := [each for each in small if each in fixed]:
+            raise InputError(
+                f"{name} was compiled for fixed inputs, and cannot take the new model's {listed(stuck)}; "
+                "give the --inputs that it was built with, or give --against the old model"
+            )
+    chosen = twin.entry and twin.entry.inputs
+    if not (same_graph or chosen) and any(values.dtype.kind in "iu" for values in changed.values()):
+        return old
+    prebuilt = old.prebuilt
+    if prebuilt.expected:
+        why = "the folder's expected outputs belong to its own inputs, and it ran on the new model's"
+        prebuilt = replace(prebuilt, expected=None, expected_from=why)
+    return replace(
+        old,
+        workload=replace(old.workload, inputs_hash=twin.workload.inputs_hash),
+        files=replace(old.files, feed=twin.files.feed),
+        prebuilt=prebuilt,
+    )
+
+
+def _take_the_same(a: Workload, b: Workload) -> bool:
+    """Whether one feed suits both. Their inputs may have other names, but not another order."""
+    forms = [[(spec.shape, spec.dtype) for spec in each.inputs] for each in (a, b)]
+    names = [[spec.name for spec in each.inputs] for each in (a, b)]
+    return forms[0] == forms[1] and (names[0] == names[1] or set(names[0]) != set(names[1]))

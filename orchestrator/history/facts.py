@@ -115,6 +115,11 @@ def unfairness(a: Run, b: Run, paired: bool = False) -> list[RunWarning]:
         if (codes := disturbances(run)) and not excused
     ]
     reasons += filter(None, [] if paired else [unequal_clocks(a, b)])
+    if a.cell.workload.inputs_hash != b.cell.workload.inputs_hash and not unasked_differences(a, b):
+        reasons.append(
+            f"runs {a.id} and {b.id} had different input values, on which a model's time may depend; "
+            "submit both with the same --inputs"
+        )
     reasons += [
         f"run {run.id} was emulated, so its time is no device's speed; measure it on real hardware"
         for run in ((a,) if a == b else (a, b))

@@ -96,6 +96,15 @@ def test_an_unfair_comparison_says_so(other, words):
         assert "UNFAIR" in orch(line).words and words in orch(line).words and "unfair" in codes(line)
 
 
+def test_runs_with_other_input_values_are_an_unfair_pair():
+    other = replace(cell(), workload=replace(cell().workload, inputs_hash="other"))
+    for where in (cell(), cell(), other):
+        submit((where, outcome(10)))
+    for line in ("compare 1 {}", "gate {} --baseline job:1"):
+        assert "UNFAIR: runs 1 and 3 had different input values" in orch(line.format(3)).words
+        assert "UNFAIR" not in orch(line.format(2)).words
+
+
 def test_the_gain_of_tuning_on_one_device_is_a_fair_question():
     submit((cell(), outcome(10)), (cell(schedule="default"), untuned(20)))
     assert codes("compare 1 2") == []

@@ -1,0 +1,62 @@
+"""The input values of the old side of --against."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+from orch_worker.host.cache import Cache
+from orchestrator.deploy.prebuilt import Prebuilt
+from orchestrator.engine import against
+from orchestrator.engine.plan import prepare_workloads
+from orchestrator.engine.prepared import Prepared
+from orchestrator.errors import InputError
+from orchestrator.request import Request
+from tests.store.sample_values import outcome
+
+TOP = "top (float[1, 6] x, int64[1] k) => (float[1, ?] y) { y, i = TopK(x, k) }"
+TABLE = """words (int64[40] ids) => (float[40] y) <float[{}] table = {{{}}}> {{ y = Gather(table, ids) }}"""
+X = np.arange(6, dtype="float32")[None]
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    def prepared(graph, **values):
+        onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 19]> {graph}'), model)
+        np.savez(given, **values)
+        request = Request((str(model),), inputs=str(given) if values else None).checked()
+        return prepare_workloads(request, 1, cache)[0]
+
+    model, given = tmp_path / "m.onnx", tmp_path / "given.npz"
+    with Cache(tmp_path / "own-cache", 2**30) as cache:
+        yield prepared
+
+
+def held(old, new):
+    """What `old`, as a built folder, becomes beside `new`."""
+    prebuilt = Prebuilt(outcome().artifact, old.files.feed, "onnxruntime")
+    library = Prepared(old.workload, old.files, old.files.graph, prebuilt, warnings=old.warnings)
+    return against._matched([library], [new], "old")[0]
+
+
+def table(rows):
+    return TABLE.format(rows, ", ".join(["1.0"] * rows))
+
+
+def test_an_old_library_runs_on_the_new_values_and_is_checked_only_on_its_own(prepare):
+    old, new = prepare(TOP, x=X, k=[3]), prepare(TOP, x=-X, k=[3])
+    found = held(old, new)
+    assert (found.files.feed, found.workload.inputs_hash) == (new.files.feed, new.workload.inputs_hash)
+    assert found.prebuilt.expected is None and held(old, old).prebuilt.expected
+
+
+def test_a_library_that_was_compiled_for_other_values_is_refused(prepare):
+    with pytest.raises(InputError, match=r"cannot take the new model's .?k.?; give the --inputs"):
+        held(prepare(TOP, x=X, k=[3]), prepare(TOP, x=X, k=[2]))
+
+
+def test_seeded_indices_go_only_to_the_same_graph(prepare):
+    old = prepare(table(4), ids=np.zeros(40, "int64"))
+    same, larger, chosen = prepare(table(4)), prepare(table(50)), prepare(table(50), ids=np.ones(40, "int64"))
+    assert held(old, larger).files.feed == old.files.feed
+    assert [held(old, new).files.feed for new in (same, chosen)] == [same.files.feed, chosen.files.feed]

@@ -503,6 +503,11 @@ def sum_ms(profile: Profile) -> float:
     return sum(calls_ms(profile))
 
 
+def most_saving(kernel: Kernel) -> int:
+    """How many times fewer operations than its `flops` a kernel may do."""
+    return 4 if "winograd" in kernel.name else 1
+
+
 def kernel_counts(kernels: Iterable[Kernel]) -> dict[str, int]:
     origins = [kernel.origin for kernel in kernels]
     return {origin: origins.count(origin) for origin in get_args(Origin)}

@@ -13,9 +13,10 @@ from orch_worker.hardware import gpu_apis
 from orch_worker.host.child import Link
 from orch_worker.protocol import SLOWEST_LINK_BYTES_PER_S, FaultError, RoundRequest, WorkerInfo
 from orchestrator.compiler.target import targets
+from orchestrator.measure import headroom
 from orchestrator.measure.compatibility import require_fit, require_threads
 from orchestrator.measure.group import Group
-from orchestrator.measure.kernels import peak_gflops
+from orchestrator.measure.kernels import peak_rates
 from orchestrator.measure.remote import OurWorker, Remote, connect
 from orchestrator.measure.run_state import RunState
 from orchestrator.measure.under_load import LoadState
@@ -54,10 +55,7 @@ def measure(
         for state in states:
             state.fault = fault
     link.tell(Leased())
-    probe = next((each.ready.peak for each in states if each.ready.peak), None)
-    if probe and (gflops := peak_gflops(remote, probe)):
-        for state in (each for each in states if each.ready.peak):
-            state.cpu_gflops = gflops * (state.worker.threads or 1) / (remote.info.threads or 1)
+    _find_peaks(remote, states)
     active = [
         Group(
             [each for each in states if each.ready.group == number],
@@ -95,6 +93,17 @@ def measure(
             return [again]
         link.tell(Ended(state.ready.run, group.outcome(state)))
     return []
+
+
+def _find_peaks(remote: Remote, states: Sequence[RunState]) -> None:
+    """Give each run that wants it the peak of its own cores."""
+    peaks: dict[int | None, float | None] = {}
+    for state in states:
+        probe, threads = state.ready.peak, threads_of(state.ready.cell)
+        if probe and (threads or 0) <= (remote.info.threads or 0):
+            if threads not in peaks:
+                peaks[threads] = headroom.of_cpu(peak_rates(remote, probe, threads), threads).gflops
+            state.cpu_gflops = peaks[threads]
 
 
 def _shuffled(items: Sequence[T]) -> list[T]:

@@ -59,6 +59,14 @@ def as_used(worker: WorkerInfo, target: Target | None, stock: bool) -> WorkerInf
     return dataclasses.replace(worker, hardware=hardware)
 
 
+def on_threads(worker: WorkerInfo, threads: int | None) -> WorkerInfo:
+    """A worker's facts with only the cores that --threads leaves to a run."""
+    if not threads:
+        return worker
+    hardware = {**worker.hardware, "cores": worker.hardware.get("cores", [])[:threads]}
+    return dataclasses.replace(worker, threads=threads, hardware=hardware)
+
+
 def lack_of(runtime: str, where: str, stock: bool = False) -> str:
     fix = f"install it beside orch, or for an SSH host repeat orch workers add with --runtimes {runtime}"
     why = "a stock RPC server runs no baselines; use an orch worker" if stock else fix

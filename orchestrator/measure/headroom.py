@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from orchestrator.measure.values import ReadyRun
-from orchestrator.values import Artifact, Peak, Workload
+from orchestrator.measure.values import PeakRate, ReadyRun
+from orchestrator.measure.warnings import MAX_OTHER_CPU_SHARE
+from orchestrator.values import Artifact, Peak, Workload, most_saving
 
 FEWEST_FLOPS = 10**8  # of a run for which a CPU's peak is worth the time that it takes to measure
 
@@ -14,12 +15,18 @@ _OF_HALF_RATE = {"fp16": 1, "bf16": 1, "tf32": 0.5, "int8": 2}
 _DP4A = ("6.1", "7.0")  # four products an instruction, and no integer tensor cores
 
 
-def of_cpu(rates: Sequence[float], threads: int | None) -> Peak:
-    """A CPU's peak: the best of the measured rates, since a disturbance can only lower one."""
+def undisturbed(rates: Sequence[PeakRate]) -> list[float]:
+    return [each.gflops for each in rates if each.other_cpu_share <= MAX_OTHER_CPU_SHARE]
+
+
+def of_cpu(rates: Sequence[PeakRate], threads: int | None) -> Peak:
+    """A CPU's peak: the best of the undisturbed rates. A disturbed one would make every share too high."""
     if not rates:
         return Peak(None, "unknown", "the loop that measures it could not be built or run")
+    if not (sound := undisturbed(rates)):
+        return Peak(None, "unknown", "other work disturbed the loop that measures it")
     return Peak(
-        max(rates), "measured", f"an fp32 multiply-add loop on {threads} thread{'s' * (threads != 1)}"
+        max(sound), "measured", f"an fp32 multiply-add loop on {threads} thread{'s' * (threads != 1)}"
     )
 
 
@@ -48,7 +55,7 @@ def _times_fp32(hardware: Mapping[str, Any], precision: str) -> float | None:
 
 def flops_of(artifact: Artifact) -> int:
     """Of one inference. Winograd's method is credited with a quarter, the least that it can do."""
-    return sum(each.calls * each.flops // (4 if "winograd" in each.name else 1) for each in artifact.kernels)
+    return sum(each.calls * each.flops // most_saving(each) for each in artifact.kernels)
 
 
 def has_shares(workload: Workload) -> bool:
@@ -59,7 +66,7 @@ def has_shares(workload: Workload) -> bool:
 def shares(
     ready: ReadyRun, hardware: Mapping[str, Any], cpu_gflops: float | None, seen: Mapping[str, Any], ms: float
 ) -> dict[str, float]:
-    """The telemetry `of_compute_limit` and `of_bandwidth_limit`, as far as they are known."""
+    """The telemetry `of_compute_limit` and `of_bandwidth_limit`, as far as they are known and possible."""
     artifact, workload, found = ready.artifact, ready.cell.workload, {}
     if not artifact or not has_shares(workload):
         return {}
@@ -71,4 +78,4 @@ def shares(
     if mhz and bits and not any("Gather" in each.operators for each in artifact.kernels):
         per_ms = 2 * mhz * 1000 * bits / 8
         found["of_bandwidth_limit"] = (ready.model.total_size + ready.feed.size) / ms / per_ms
-    return found
+    return {name: share for name, share in found.items() if share <= 1}

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from orch_worker.host.child import Link
 from orch_worker.protocol import FaultError
 from orchestrator.measure.benchmark import SPARE_S, upload
-from orchestrator.measure.compatibility import require_fit
-from orchestrator.measure.kernels import GPU_METHODS, peak_gflops, require_ours, time_kernels
+from orchestrator.measure.compatibility import require_fit, require_threads
+from orchestrator.measure.kernels import GPU_METHODS, peak_rates, require_ours, time_kernels
 from orchestrator.measure.remote import Remote, connect
 from orchestrator.measure.values import (
     WORKER_FAULTS,
@@ -19,6 +19,7 @@ from orchestrator.measure.values import (
     Step,
 )
 from orchestrator.stats import MIN_ROUNDS
+from orchestrator.values import threads_of
 
 _PROBE_S = 0.1
 
@@ -49,20 +50,25 @@ def profile(
                 link.tell(Step(place, "rounds", f"{number} of {MIN_ROUNDS}", len(GPU_METHODS) * timeout_s))
                 methods = [each.method for each in rounds[:1]]  # the first round settles it
                 files, precision = (subject.library, subject.feed), subject.cell.workload.precision
-                rounds.append(
-                    time_kernels(remote, *files, precision, seconds / MIN_ROUNDS, timeout_s, methods)
-                )
+                limits, threads = (seconds / MIN_ROUNDS, timeout_s), threads_of(subject.cell)
+                rounds.append(time_kernels(remote, *files, precision, *limits, methods, threads))
             except FaultError as fault:
                 if fault.code in WORKER_FAULTS:
                     raise
                 taken.faults[place] = fault
-        if probe and len(taken.faults) < len(subjects):
-            taken.peaks += filter(None, [peak_gflops(remote, probe, min(_PROBE_S, seconds))])
+        if probe:
+            for count in {
+                threads_of(each.cell) for at, each in enumerate(subjects) if at not in taken.faults
+            }:
+                rates = peak_rates(remote, probe, count, min(_PROBE_S, seconds))
+                taken.peaks.setdefault(count, []).extend(rates)
     return taken
 
 
 def _hand_over(link: Link, remote: Remote, place: int, subject: ReadyProfile) -> None:
     require_ours(remote)
     require_fit(remote.info, "tvm", subject.artifact.target, False, subject.cell.workload.precision)
+    if threads := threads_of(subject.cell):
+        require_threads(remote.info, threads, False)
     for blob in (subject.library, subject.feed):
         upload(link, remote, place, blob)

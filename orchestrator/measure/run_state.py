@@ -14,7 +14,7 @@ from orchestrator import stats
 from orchestrator.errors import InputError
 from orchestrator.measure import headroom
 from orchestrator.measure.check import TOLERANCE, check_outputs, plain_bounds
-from orchestrator.measure.compatibility import as_used, may_overflow
+from orchestrator.measure.compatibility import as_used, may_overflow, on_threads
 from orchestrator.measure.fidelity import judged
 from orchestrator.measure.top5 import top5
 from orchestrator.measure.values import Limits, ReadyRun, timeout_message
@@ -78,12 +78,7 @@ class RunState:
         self.bursts: list[int] = []  # of each round
         self.net_ms: Sequence[float] = ()  # of the last round
         self.model = ready.program if isinstance(ready.program, Blob) else ready.model
-        if self._threads:
-            hardware = {
-                **self.worker.hardware,
-                "cores": self.worker.hardware.get("cores", [])[: self._threads],
-            }
-            self.worker = dataclasses.replace(self.worker, threads=self._threads, hardware=hardware)
+        self.worker = on_threads(self.worker, self._threads)
         if isinstance(ready.program, str):
             self.fault = FaultError("runtime", ready.program)
         elif ready.program and not worker.revision:

@@ -162,6 +162,14 @@ class KernelTimes:
         return totals
 
 
+@dataclass(frozen=True)
+class PeakRate:
+    """What one run of a PeakProbe reached."""
+
+    gflops: float
+    other_cpu_share: float
+
+
 @dataclass
 class ProfileSamples:
     """What a lease measured."""
@@ -169,7 +177,7 @@ class ProfileSamples:
     worker: WorkerInfo
     rounds: list[list[KernelTimes]]  # of each subject
     faults: dict[int, FaultError] = field(default_factory=dict)
-    peaks: list[float] = field(default_factory=list)  # GFLOP/s
+    peaks: dict[int | None, list[PeakRate]] = field(default_factory=dict)  # by the subjects' --threads
     disturbance: str | None = None
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.values import Cell, Origin, Profile, calls_ms
+from orchestrator.values import INTEGER, Cell, Kernel, Origin, Peak, Profile, calls_ms, most_saving
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def kernel_times(profile: Profile) -> list[KernelTime]:
     for place, name in enumerate(profile.calls):
         places.setdefault(name, []).append(place)
     described = {kernel.name: kernel for kernel in profile.artifact.kernels}
-    times, peak, found = calls_ms(profile), profile.peak.gflops, []
+    times, found = calls_ms(profile), []
     total = sum(times)
     for name, own in places.items():
         kernel, ms = described.get(name), sum(times[place] for place in own)
@@ -48,10 +48,21 @@ def kernel_times(profile: Profile) -> list[KernelTime]:
                 rounds_ms=tuple(sum(each.calls_ms[place] for place in own) for each in profile.rounds),
                 share=ms / total if total else 0.0,
                 gflops=gflops,
-                of_peak=gflops / peak if gflops and peak else None,
+                of_peak=_of_peak(kernel, gflops, profile.peak) if kernel and gflops else None,
             )
         )
     return sorted(found, key=lambda each: -each.ms)
+
+
+def _of_peak(kernel: Kernel, gflops: float, peak: Peak) -> float | None:
+    """A kernel's rate over the peak. None if it is more than the kernel can reach, as the peak is then wrong.
+
+    A measured peak is fp32's, which sets no limit to integers.
+    """
+    if not peak.gflops:
+        return None
+    unlimited = peak.source == "measured" and kernel.name.startswith(INTEGER)
+    return gflops / peak.gflops if unlimited or gflops <= most_saving(kernel) * peak.gflops else None
 
 
 @dataclass(frozen=True)

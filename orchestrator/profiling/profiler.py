@@ -14,12 +14,13 @@ from orchestrator.engine.session import ResolvedDevice, Session
 from orchestrator.errors import OrchError
 from orchestrator.home import user
 from orchestrator.measure import headroom
+from orchestrator.measure.compatibility import on_threads
 from orchestrator.measure.values import STOCK_SERVER, ProfileSamples, ReadyProfile, Step
 from orchestrator.profiling.breakdown import Failure
 from orchestrator.profiling.warnings import Evidence, warnings_of
 from orchestrator.request import Request
 from orchestrator.text import cell_label
-from orchestrator.values import Cell, Profile, ProfileRound, Progress, Worker
+from orchestrator.values import Cell, Profile, ProfileRound, Progress, Worker, fleet_name, threads_of
 
 Result = Profile | Failure
 Supply = Callable[
@@ -38,7 +39,7 @@ class Profiler:
         """Profile the cells, on all devices at once, and store the profiles."""
 
         def on_device(name: str) -> None:
-            places = [place for place, cell in enumerate(cells) if cell.device == name]
+            places = [place for place, cell in enumerate(cells) if fleet_name(cell) == name]
             try:
                 device = self._resolve(name)
                 awaited = {place: supply(device, place) for place in places}
@@ -107,7 +108,8 @@ class Profiler:
 
 
 def _profile(subject: ReadyProfile, taken: ProfileSamples, number: int, lease: str, command: str) -> Profile:
-    rounds, info = taken.rounds[number], taken.worker
+    threads = threads_of(subject.cell)
+    rounds, info = taken.rounds[number], on_threads(taken.worker, threads)
     profile = Profile(
         id=0,
         run=subject.run.id if subject.run else None,
@@ -120,7 +122,7 @@ def _profile(subject: ReadyProfile, taken: ProfileSamples, number: int, lease: s
         rounds=tuple(ProfileRound(each.whole_ms, each.calls_ms, each.passes) for each in rounds),
         peak=headroom.of_card(info.hardware, subject.cell.workload.precision)
         if "gpu" in info.hardware
-        else headroom.of_cpu(taken.peaks, info.threads),
+        else headroom.of_cpu(taken.peaks.get(threads, ()), info.threads),
         warnings=(),
         user=user(),
         command=command,

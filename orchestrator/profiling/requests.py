@@ -44,13 +44,13 @@ def profile_models(
 def profile_runs(
     runs: Sequence[Run], request: Request, command: str, config: Place, db: Place, report: Reporter
 ) -> list[Result]:
-    """Profile each run's artifact on its own device, or on each of the request's."""
+    """Profile each run's artifact on its own device, with its threads, or on each of the request's."""
     devices = request.devices or tuple(dict.fromkeys(fleet_name(run.cell) for run in runs))
     with Session.open(replace(request, devices=devices), config, db, report) as session:
         profiler = Profiler(session, request, command)
         own = [past.subject_of(run, session.store.job(run.job), session.cache, config) for run in runs]
         subjects = [
-            replace(subject, cell=replace(subject.cell, device=name))
+            subject if name == fleet_name(subject.cell) else _moved(subject, name)
             for subject in own
             for name in (
                 session.names if request.devices else session.fleet.expand([fleet_name(subject.cell)])
@@ -62,6 +62,10 @@ def profile_runs(
             return lambda: subjects[place]
 
         return profiler.take([each.cell for each in subjects], supply)
+
+
+def _moved(subject: ReadyProfile, device: str) -> ReadyProfile:
+    return replace(subject, cell=replace(subject.cell, device=device))
 
 
 def _require_timer(target: Target) -> None:

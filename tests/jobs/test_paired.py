@@ -103,6 +103,8 @@ def test_threads_are_swept_up_to_the_workers_and_a_rerun_keeps_them(model):
     assert too_many["error_code"] == "unsupported" and f"has {most} of" in too_many["error"]
     done = orch("rerun", one["id"])
     assert "local@1t" in done.stdout and "peak MB" in done.stdout
+    (profile,) = orch_json("profile", "--run", one["id"], "--max-time", "0.05")["profiles"]
+    assert (profile["device"], profile["worker"]["threads"]) == ("local@1t", 1)
 
 
 def test_all_is_the_runtimes_that_suit_the_device_and_the_model(model):

@@ -5,10 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from orchestrator.measure import headroom
-from orchestrator.values import Kernel
+from orch_worker.protocol import REVISION, WorkerInfo
+from orchestrator.measure import benchmark, headroom
+from orchestrator.measure.remote import OurWorker
+from orchestrator.measure.values import PeakProbe
+from orchestrator.values import Blob, Kernel
 from tests.compiler.cases import Cases
-from tests.support import orch, submit
+from tests.store.sample_values import cell
+from tests.support import orch, orch_json, submit
 
 
 def card(name, capability, cores, mhz):
@@ -61,13 +65,51 @@ def test_shares_of_a_card(operator, bandwidth):
     )
     seen = {"gpu_memory_clock_mhz": 3000, "gpu_memory_bus_bits": 256}  # 192 GB/s
     assert headroom.shares(ready, P4, None, seen, 2) == pytest.approx({"of_compute_limit": 0.5, **bandwidth})
+    assert "of_compute_limit" not in headroom.shares(ready, P4, None, seen, 0.9)
+    assert headroom.shares(ready, P4, None, seen, 0.4) == {}
+
+
+class Cpu(OurWorker):
+    """Two cores of 100 GFLOP/s each. A neighbour has the second for the first `busy` probes."""
+
+    def __init__(self, busy, revision):
+        self.info, self.busy = WorkerInfo("w", threads=2, revision=revision), busy
+
+    def upload(self, blob, on_progress):
+        return 0
+
+    def run_task(self, task):
+        threads = task.threads or 2
+        self.busy -= 1
+        other = 0.5 if threads == 2 and self.busy >= 0 else 0.0
+        times = {"fastest_ms": 10 / threads / (1 - other), "other_cpu_share": other}
+        return {"names": [], "calls_ms": [], "whole_ms": 1.0, "passes": 3, **times}
+
+
+@pytest.mark.parametrize(
+    ("busy", "revision", "peaks"),
+    [(0, REVISION, [200, 100]), (1, REVISION, [200, 100]), (9, REVISION, [None, 100]), (0, 3, [200, None])],
+)
+def test_a_runs_peak_is_that_of_its_own_cores_while_undisturbed(busy, revision, peaks, tmp_path):
+    probe = PeakProbe(*[Blob(tmp_path, "0", 0)] * 2, 10**9)
+    states = [
+        SimpleNamespace(ready=SimpleNamespace(peak=probe, cell=cell(device=name)), cpu_gflops=None)
+        for name in ("cpu", "cpu@1t")
+    ]
+    benchmark._find_peaks(Cpu(busy, revision), states)
+    assert [each.cpu_gflops for each in states] == peaks
 
 
 def test_a_cpus_peak_is_measured_for_a_large_run_of_ours(tmp_path):
     c = Cases()
     c.expect(c.op("MatMul", c.input(256, 512), c.weights(512, 512)))
     ours, peer = submit(c.save(tmp_path / "model.onnx"), "--runtimes", "tvm,onnxruntime")
-    assert ours["telemetry"]["of_compute_limit"] > 0 and "of_compute_limit" not in peer["telemetry"]
+    assert "of_compute_limit" not in peer["telemetry"]
+    if "of_compute_limit" not in ours["telemetry"]:
+        peak = orch_json("profile", "--run", ours["id"], "--max-time", "0.05")["profiles"][0]["peak"]
+        assert peak["gflops"] or "disturbed" in peak["basis"]
+        pytest.skip("other work disturbed the probe")
+    assert 0 < ours["telemetry"]["of_compute_limit"] <= 1
     assert "% of the compute limit" in orch("compare", ours["model"]).stdout
 
 

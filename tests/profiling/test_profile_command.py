@@ -35,9 +35,12 @@ def test_a_model_is_profiled_on_two_devices_stored_and_traced():
         matmul, softmax = each["kernels"]
         assert (matmul["operators"], matmul["calls"], matmul["origin"]) == (["MatMul"], 2, "ruled")
         assert matmul["gflops"] == pytest.approx(2 * 2 * 64 * 256 * 256 / matmul["ms"] / 1e6)
-        assert matmul["of_peak"] == pytest.approx(matmul["gflops"] / each["peak"]["gflops"])
+        peak = each["peak"]["gflops"] or 0
+        possible = matmul["gflops"] <= peak
+        assert matmul["of_peak"] == (pytest.approx(matmul["gflops"] / peak) if possible else None)
         assert each["sum_ms"] == pytest.approx(matmul["ms"] + softmax["ms"]) and softmax["ms"] > 0
-        assert (each["peak"]["source"], each["method"]) == ("measured", "clock")
+        assert each["peak"]["source"] == "measured" or "disturbed" in each["peak"]["basis"]
+        assert each["method"] == "clock"
     assert found["matches"][0]["kernels"] == [[kernel["name"]] * 2 for kernel in (matmul, softmax)]
     assert orch_json("profiles", "show", *(each["id"] for each in found["profiles"])) == found
     events = json.loads(Path("trace.json").read_text())["traceEvents"]

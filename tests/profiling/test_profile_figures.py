@@ -29,6 +29,20 @@ def test_a_kernel_has_the_time_of_all_its_calls_and_the_sum_is_not_scaled():
     assert (sum_ms(profile()), whole_ms(profile())) == (4.0, 4.4)
 
 
+@pytest.mark.parametrize(
+    ("name", "ms", "share"),
+    [
+        ("conv_0", 0.15, None),
+        ("conv_winograd_0", 0.15, 2),
+        ("conv_winograd_0", 0.05, None),
+        ("int8_conv", 0.15, 2),
+    ],
+)
+def test_a_share_of_the_peak_that_a_kernel_cannot_reach_is_withheld(name, ms, share):
+    (found,) = kernel_times(profile((Kernel(name, "ruled", ("Conv",), "", 1, CONV.flops), ms)))
+    assert found.of_peak == pytest.approx(share)
+
+
 def test_a_call_that_the_artifact_does_not_describe_still_counts():
     known = profile()
     bare = replace(known, artifact=replace(known.artifact, kernels=()))

@@ -16,8 +16,8 @@ from orch_worker.scenarios import BACK_TO_BACK
 
 VERSION = 1
 # Of additions to this version. 1: paired rounds, weights apart, `threads`, `program`, `evaluate`, and all
-# precisions but fp32 and fp16. 2: `scenario`. 3: the scenario `under_load`.
-REVISION = 3
+# precisions but fp32 and fp16. 2: `scenario`. 3: the scenario `under_load`. 4: a task's `threads`.
+REVISION = 4
 FUNCTION = "orch.call"
 # What TVM's libraries call back into Python for, and a runtime alone therefore cannot run.
 IN_PYTHON = {
@@ -150,6 +150,7 @@ class Task:
     timeout_s: float
     precision: str = "fp32"
     keep_files: bool = True  # in the worker's cache, once the task has succeeded
+    threads: int | None = None  # fewer than the worker's own
 
 
 @dataclass(frozen=True)

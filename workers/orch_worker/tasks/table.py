@@ -21,8 +21,9 @@ KINDS = {
 def run(_: Link, spec: WorkerSpec, task: Task, files: list[Path], scratch: Path) -> dict[str, Any]:
     if task.kind not in KINDS:
         raise FaultError("version", f"this worker does not know the task {task.kind}; upgrade it")
-    cores.pin(spec.cores)
-    importlib.import_module(RUNTIMES["tvm"].module).use_threads(spec.threads)
-    setting = Setting("tvm", spec.threads, spec.gpu is not None, task.precision, scratch)
+    threads = task.threads or spec.threads
+    cores.pin(spec.cores[: task.threads])
+    importlib.import_module(RUNTIMES["tvm"].module).use_threads(threads)
+    setting = Setting("tvm", threads, spec.gpu is not None, task.precision, scratch)
     result: dict[str, Any] = importlib.import_module(KINDS[task.kind]).run(files, task.options, setting)
     return result

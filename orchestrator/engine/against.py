@@ -1,5 +1,6 @@
 """The old workloads of `orch submit NEW --against OLD`."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -47,7 +48,21 @@ def from_model(request: Request, new: Sequence[Prepared], cache: Cache) -> list[
         found = [_as_old(each, "old") for each in prepare_workloads(request, 1, cache)]
     except InputError as error:
         raise InputError(f"--against: {error}") from error
+    if new[0].prebuilt and not entries[0].inputs:
+        found = _fed_by_folder(request, found, new[0], cache) or found
     return _matched(found, new, spec)
+
+
+def _fed_by_folder(request: Request, old: Sequence[Prepared], new: Prepared, cache: Cache) -> list[Prepared]:
+    """Prepare an old model again, on the values that a new folder brings. Empty if it need not, or cannot."""
+    first = old[0].workload
+    other_values = _take_the_same(first, new.workload) and first.inputs_hash != new.workload.inputs_hash
+    if other_values and not old[0].prebuilt:
+        entries = tuple(replace(each, inputs=str(new.files.feed.path)) for each in request.entries)
+        with contextlib.suppress(InputError):
+            again = prepare_workloads(replace(request, entries=entries), 1, cache)
+            return [_as_old(each, "old") for each in again]
+    return []
 
 
 def from_runs(

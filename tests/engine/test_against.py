@@ -20,7 +20,13 @@ X = np.arange(6, dtype="float32")[None]
 
 
 @pytest.fixture
-def prepare(tmp_path):
+def cache(tmp_path):
+    with Cache(tmp_path / "own-cache", 2**30) as opened:
+        yield opened
+
+
+@pytest.fixture
+def prepare(tmp_path, cache):
     def prepared(graph, **values):
         onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 19]> {graph}'), model)
         np.savez(given, **values)
@@ -28,15 +34,17 @@ def prepare(tmp_path):
         return prepare_workloads(request, 1, cache)[0]
 
     model, given = tmp_path / "m.onnx", tmp_path / "given.npz"
-    with Cache(tmp_path / "own-cache", 2**30) as cache:
-        yield prepared
+    return prepared
+
+
+def built(model):
+    prebuilt = Prebuilt(outcome().artifact, model.files.feed, "onnxruntime")
+    return Prepared(model.workload, model.files, model.files.graph, prebuilt, warnings=model.warnings)
 
 
 def held(old, new):
     """What `old`, as a built folder, becomes beside `new`."""
-    prebuilt = Prebuilt(outcome().artifact, old.files.feed, "onnxruntime")
-    library = Prepared(old.workload, old.files, old.files.graph, prebuilt, warnings=old.warnings)
-    return against._matched([library], [new], "old")[0]
+    return against._matched([built(old)], [new], "old")[0]
 
 
 def table(rows):
@@ -60,3 +68,11 @@ def test_seeded_indices_go_only_to_the_same_graph(prepare):
     same, larger, chosen = prepare(table(4)), prepare(table(50)), prepare(table(50), ids=np.ones(40, "int64"))
     assert held(old, larger).files.feed == old.files.feed
     assert [held(old, new).files.feed for new in (same, chosen)] == [same.files.feed, chosen.files.feed]
+
+
+def test_an_old_model_runs_on_the_values_of_a_new_folder(prepare, cache, tmp_path):
+    new = built(prepare(TOP, x=X, k=[3]))
+    (old,) = against.from_model(
+        Request(("folder",), against=str(tmp_path / "m.onnx")).checked(), [new], cache
+    )
+    assert old.workload.inputs_hash == new.workload.inputs_hash

@@ -1,5 +1,6 @@
 """The state of the search for each kernel, and where the next seconds go. No I/O."""
 
+import statistics
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -47,6 +48,8 @@ class KernelSearch:
         self.stale = record.choice if record and not applies else None
         self.exhausted = not space.meta  # MetaSchedule has no more to propose
         self.trials: dict[Choice, Trial] = {}
+        self._first: dict[Choice, float] = {}  # each candidate's ratio when it was first timed
+        self._luck: dict[Choice, float] = {}  # how much of that lead a second look took back
         self._setbacks = 0  # batches in a row that came to nothing
         self._ranking = CostModel(space.by_rule)
         self._taken: set[Choice] = set()  # in flight
@@ -60,6 +63,16 @@ class KernelSearch:
             if trial.choice.rule == META or trial.choice in self._ranking:
                 self.trials[trial.choice] = trial
                 self._untried.discard(trial.choice)
+                self._note_luck(trial)
+
+    def _note_luck(self, trial: Trial) -> None:
+        if not trial.ratio:
+            return
+        seen_before = trial.choice in self._first
+        first = self._first.setdefault(trial.choice, trial.ratio)
+        if trial.status == "dropped" or (seen_before and trial.status in ("checked", "kept")):
+            held = self.present_ratio if trial.status == "dropped" else min(trial.ratio, self.present_ratio)
+            self._luck[trial.choice] = max(0.0, held - first)
 
     def resume(self, trials: Iterable[Trial]) -> None:
         """Take in earlier trials as time spent, so a new tune turns first to what the last one neglected."""
@@ -112,8 +125,13 @@ class KernelSearch:
 
     @property
     def promise(self) -> float:
-        """The part of the default's time that the present kernel or a finalist seems to save."""
-        return 1 - min([self.gain, *(self.trials[choice].ratio or 1.0 for choice in self.finalists())])
+        """The part of the default's time that the present kernel or a finalist seems to save.
+
+        The best of many noisy ratios always leads, so a finalist is marked down by what earlier ones lost.
+        """
+        luck = statistics.median(self._luck.values() or [0.0])
+        ratios = (max(self.trials[each].ratio or 1.0, self._first[each] + luck) for each in self.finalists())
+        return 1 - min([self.gain, *ratios])
 
     @property
     def default_held(self) -> bool:

@@ -141,6 +141,18 @@ def test_there_is_little_to_gain_only_after_a_fair_trial_finds_little(ratio, lit
     assert not little_to_gain([again, small])
 
 
+@pytest.mark.parametrize(("status", "again"), [("checked", 1.0), ("dropped", 0.95)])
+def test_a_lead_no_greater_than_those_that_proved_to_be_luck_is_no_reason_to_go_on(status, again):
+    one, noise = search(), itertools.cycle(np.linspace(0.94, 1.06, 18))
+    for _ in range(6):
+        run_heat(one.ask(6), lambda choice: next(noise))
+    assert not little_to_gain([one])
+    one.note([Trial("k", choice, status, again, 1.0) for choice in one.finalists()])
+    assert one.finalists() and little_to_gain([one])
+    run_heat(one.ask(1), lambda choice: 0.85)
+    assert not little_to_gain([one])
+
+
 def test_a_kernel_without_a_rule_is_never_given_up_early():
     one = search(choices=[], meta=True)
     one.note([Trial("k", Choice.of(META, n), "timed", 1.1, 1.0) for n in range(50)])

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import inspect
+import numbers
 import operator
 import os
 import shlex
@@ -162,8 +163,17 @@ def gate(
     db: Path | str | None = None,
 ) -> Gate:
     """Judge a job against a baseline, or against what it was submitted `against`, as `orch gate` does."""
-    old, tolerated = _CONVERTERS["path"](baseline), _CONVERTERS["percent"](threshold)
-    return comparing.gate(str(job), old, tolerated, allow_missing=allow_missing, strict=strict, db=db)
+    old = None if baseline is None else _ref("baseline", baseline, 'f"job:{run.job}" or run.id')
+    tolerated = _CONVERTERS["percent"](threshold)
+    return comparing.gate(
+        _ref("job", job, "runs[0].job"), old, tolerated, allow_missing=allow_missing, strict=strict, db=db
+    )
+
+
+def _ref(name: str, given: object, example: str) -> str:
+    if not isinstance(given, str | os.PathLike | numbers.Integral):
+        raise InputError(f"{name} takes an id or a REF, not a {type(given).__name__}; give {example}")
+    return str(given)
 
 
 def _request(function: Callable[..., object], models: object, options: Mapping[str, Any]) -> Request:

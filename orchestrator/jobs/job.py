@@ -17,11 +17,11 @@ from orchestrator.jobs.background import Background
 from orchestrator.jobs.claim import QueuedJob, holding
 from orchestrator.jobs.device_runner import DeviceRunner
 from orchestrator.jobs.recorder import Recorder
-from orchestrator.measure.compatibility import require_precision
+from orchestrator.measure.compatibility import require_precision, require_threads
 from orchestrator.request import Request
 from orchestrator.store import JobClaim
 from orchestrator.text import quoted
-from orchestrator.values import Cell, Reporter, Run, fleet_name, ignore
+from orchestrator.values import Cell, Reporter, Run, fleet_name, ignore, threads_of
 
 
 def run_job(
@@ -82,10 +82,19 @@ def list_cells(request: Request, config: Place, db: Place = None, *, skip_unfit:
     """What `run_job` would measure.
 
     A precision that a device is known not to run is an InputError; with `skip_unfit`, only if none runs it.
+    So are more threads than a device is known to have.
     """
     with Session.open(request, config, db, ignore) as session:
         cells = session.matrix(request, session.prepare(request), session.names)
         cards = {name: session.card_of(name) for name in session.names}
+        workers = {name: session.fleet.describe(name)[1] for name in session.names}
+    try:
+        for cell in cells:
+            for worker in workers[fleet_name(cell)]:
+                if threads := threads_of(cell):
+                    require_threads(worker, threads, stock=False)
+    except FaultError as fault:
+        raise InputError(fault.message) from fault
     unfit: dict[Cell, str] = {}
     for cell in cells:
         if (card := cards[name := fleet_name(cell)]) is not None:

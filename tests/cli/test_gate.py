@@ -8,9 +8,11 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+import orchestrator
 from orchestrator.history.gate import judge_against_old
 from orchestrator.history.refs import Selection
 from orchestrator.home import home
+from orchestrator.report.export.gate import markdown
 from orchestrator.report.terminal.gate import explanation
 from orchestrator.values import NEW_TOKENS, OLD, RunWarning, TensorSpec
 from tests import support
@@ -242,6 +244,17 @@ def test_a_paired_cell_is_decided_only_by_an_interval_that_clears_the_threshold(
     (found,) = old_and_new(10 * ratio, [ratio + step / 200 for step in range(-2, 3)]).cells
     assert (found.result, found.undecided) == (result, undecided)
     assert ("with this --threshold" in explanation(found)) == undecided
+
+
+def test_markdown_says_why_the_medians_and_the_paired_ratio_disagree():
+    assert "The medians of runs 1 and 2 differ by 1.10x" in markdown(old_and_new(11, [1.6] * 5))
+
+
+def test_runs_in_place_of_an_id_get_one_short_line():
+    runs = submit(BASE)
+    for given in ((runs,), (runs[0],), (1, runs)):
+        with pytest.raises(orchestrator.InputError, match=r"^.{,60}; give .*\.job.{,20}$"):
+            orchestrator.gate(*given)
 
 
 def generated(first_ms, next_ms):

@@ -88,6 +88,7 @@ def test_a_bad_old_side_is_refused_before_anything_is_stored(model):
         "submit", model, dense_model("b.onnx"), "--against", model
     )
     assert "whole numbers" in error_line("submit", model, "--threads", "1,two")
+    assert "of the 4096 threads" in error_line("submit", model, "--threads", "1,4096", "--dry-run")
     assert "only .tflite files" in error_line("submit", model, "--runtimes", "litert")
     assert orch_json("jobs")["jobs"] == []
 

@@ -3,10 +3,14 @@
 import re
 from xml.etree import ElementTree
 
+from rich.console import Group
+
 from orchestrator.history.gate import Gate
 from orchestrator.report import labels
+from orchestrator.report.export.summary import markdown as as_markdown
 from orchestrator.report.export.summary import prose, section, table
 from orchestrator.report.terminal import gate as gate_view
+from orchestrator.report.terminal.tables import cautions
 from orchestrator.text import visible
 
 _ELEMENTS = {"regression": "failure", "missing": "error", "skipped": "skipped"}
@@ -15,6 +19,8 @@ _ELEMENTS = {"regression": "failure", "missing": "error", "skipped": "skipped"}
 def markdown(gate: Gate) -> str:
     rows = sorted(gate_view.rows(gate), key=lambda row: row["result"] != "regression")
     blocks = [f"### {prose(gate_view.headline(gate))}", table(rows, gate_view.NUMBERS)]
+    if notes := cautions([cell.pair for cell in gate.cells if cell.pair]):
+        blocks.append(as_markdown(Group(*notes), ()).rstrip())
     sections = {
         "Without a clear ratio": gate_view.remarks(gate),
         "What differs": [f"{what}: {change}" for what, change in gate_view.what_differs(gate).items()],

@@ -38,9 +38,7 @@ def at_precisions(base: Prepared, request: Request, cache: Cache) -> list[Prepar
     source, workload = base.source, base.workload
     assert source
     precisions = request.precisions_of("int8" if source.quantized else "fp32")
-    for_int8 = "int8" in precisions or bool(
-        request.calibration
-    )  # other precisions are judged on the same samples
+    for_int8 = "int8" in precisions or bool(request.calibration)  # the others are judged on the same samples
     calibrates = for_int8 and not source.quantized and int8.needs_calibration(source)
     given, guessed = _calibration(base, source, request.calibration)
     held_out = given[min(_HELD_OUT, len(given)) - 1 :: _HELD_OUT]

@@ -184,10 +184,8 @@ class Session(contextlib.ExitStack):
         self, cells: Sequence[Cell], workloads: Sequence[Prepared], named: Sequence[str]
     ) -> list[Cell]:
         """Leave out the torch baselines that lack a model's operators, unless they are named, and say so."""
-        prepared_of, lacking_in = (
-            {each.workload: each for each in workloads},
-            functools.cache(torch_coverage.lacking_in),
-        )
+        prepared_of = {each.workload: each for each in workloads}
+        lacking_in = functools.cache(torch_coverage.lacking_in)
         kept, notes = [], dict[Progress, None]()
         for cell in cells:
             runtime, prepared = cell.runtime, prepared_of[cell.workload]

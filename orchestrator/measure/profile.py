@@ -57,9 +57,8 @@ def profile(
                     raise
                 taken.faults[place] = fault
         if probe:
-            for count in {
-                threads_of(each.cell) for at, each in enumerate(subjects) if at not in taken.faults
-            }:
+            counts = {threads_of(each.cell) for at, each in enumerate(subjects) if at not in taken.faults}
+            for count in counts:
                 rates = peak_rates(remote, probe, count, min(_PROBE_S, seconds))
                 taken.peaks.setdefault(count, []).extend(rates)
     return taken

@@ -17,6 +17,7 @@ from tests.compiler.cases import Cases, rules
 from tests.compiler.schedules import cuda_families
 from tests.compiler.schedules import test_cpu as cpu
 from tests.compiler.schedules.emulator import emulate
+from tests.compiler.test_cuda_build import needs_nvrtc
 
 TOLERANCES = {"fp32": 5e-5, "fp16": 4e-3, "bf16": 3.2e-2, "tf32": 2e-3}
 ON_HOPPER = {"warpgroup": {"conv", "matmul"}, "warpgroup_attention": {"attention"}}  # what each stands in for
@@ -158,7 +159,7 @@ def beyond_dlight(c):
     c.expect(c.op("RoiAlign", c.input(1, 2, 10, 10), regions, [0, 0], output_height=2, output_width=3))
 
 
-@pytest.mark.skipif(nvrtc.version() is None, reason="needs the extra cuda")
+@needs_nvrtc
 def test_kernels_beyond_dlight_compile_and_the_slow_ones_say_so(tmp_path):
     beyond_dlight(c := Cases())
     target = from_config("cuda -arch=sm_75")

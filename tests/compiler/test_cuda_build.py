@@ -154,7 +154,7 @@ def test_attention_of_any_size_has_a_kernel_that_fits_the_card(arch, precision):
     for size, value_size in itertools.product((1, 8, 255, 256), repeat=2):
         keys, values = (Access.dense((2, 300, n), dtype=f"float{precision[2:]}") for n in (size, value_size))
         rule, params = BACKEND.select(spec := Spec(Attention(1.0), (keys, keys, values), values), machine)
-        assert Program.of(rule.emit(spec, params)).shared <= machine.shared
+        assert max(each.shared for each in Program.of(rule.emit(spec, params))) <= machine.shared
 
 
 @needs_nvrtc

@@ -22,9 +22,7 @@ def emulate(monkeypatch, folder, machine):
 
     def finalize(module, target):
         functions = [f for f in module.functions.values() if isinstance(f, tvm.tirx.PrimFunc)]
-        _register(
-            {program.name: program for f in functions for program in Program.all_of(f)}.values(), folder
-        )
+        _register({program.name: program for f in functions for program in Program.of(f)}.values(), folder)
         return cpu.BACKEND.finalize(module, target)
 
     backend = replace(

@@ -73,7 +73,7 @@ def test_winograd_agrees_with_onnx_runtime(size, tmp_path, monkeypatch):
 @pytest.mark.parametrize("arch", ["sm_61", "sm_90"])
 def test_winograd_compiles_without_spills(arch):
     rule, params = BACKEND.select(spec := layer(16, 256, 27), Machine.named(arch))
-    cubin = nvrtc.compile_cuda(embed.source(Program.all_of(rule.emit(spec, params))), arch)
+    cubin = nvrtc.compile_cuda(embed.source(Program.of(rule.emit(spec, params))), arch)
     assert FRAME_SIZE.findall(cubin) == [bytes(4)] * 3
 
 

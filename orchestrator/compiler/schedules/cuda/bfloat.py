@@ -1,7 +1,6 @@
 """The rules of fp16 as those of bf16. To TVM and numpy a half stays a float16, and only its bits differ."""
 
-import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from onnx import TensorProto, helper
 from orchestrator.compiler.graph.ir import Array
 from orchestrator.compiler.graph.specs import Spec
 from orchestrator.compiler.schedules.backend import PrimFunc, Rule
-from orchestrator.compiler.schedules.cuda.kernel import PROGRAM, Program
+from orchestrator.compiler.schedules.cuda.kernel import Program, with_programs
 
 _BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 
@@ -18,9 +17,7 @@ _BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 def converted(rule: Rule) -> Rule:
     def emit(spec: Spec, params: Any) -> PrimFunc:
         function = rule.emit(spec, params)
-        program = Program.of(function)
-        assert program
-        return function.with_attr(PROGRAM, json.dumps(asdict(replace(program, bfloat=True))))
+        return with_programs(function, (replace(each, bfloat=True) for each in Program.of(function)))
 
     def pack(spec: Spec, params: Any, weights: Array) -> Array:
         assert rule.pack

@@ -38,6 +38,9 @@ INLINE float quantize(float x, float factor, float zero, float low, float high) 
   return fminf(fmaxf(x * factor + WHOLE, WHOLE + (low - zero)), WHOLE + (high - zero)) - (WHOLE - zero);
 }
 
+// An integer that sorts as the float does, and gives NaN a place too.
+INLINE int ordered(float x) { return __float_as_int(x) < 0 ? -(__float_as_int(x) & 0x7fffffff) : __float_as_int(x); }
+
 INLINE float widen(float x) { return x; }
 template <class Integer>
 INLINE float widen(Integer x) { return IS_BYTE<Integer> ? __int_as_float(__float_as_int(WHOLE) + int(x)) - WHOLE : x; }

@@ -55,7 +55,7 @@ def packer(module: Any, arch: str, triple: str) -> Any:
     functions = (
         function for function in module.functions.values() if isinstance(function, tvm.tirx.PrimFunc)
     )
-    programs = {program.name: program for function in functions for program in Program.all_of(function)}
+    programs = {program.name: program for function in functions for program in Program.of(function)}
     machine = _ELF_MACHINES.get(triple.partition("-")[0])
     if machine is None or "linux" not in triple:
         raise BuildError(f"CUDA does not run on {triple}; give the target a host such as x86_64-linux-gnu")

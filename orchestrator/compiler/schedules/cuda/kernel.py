@@ -7,7 +7,7 @@ rides on the function as an attribute, so a function is all that a build or a se
 import hashlib
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -21,8 +21,7 @@ from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.compiler.schedules.scratch import FLOATS
 from orchestrator.errors import BuildError
 
-PROGRAM = "orch.program"  # the attribute that marks our kernels
-_EARLIER = "orch.earlier"  # the programs that a function launches before that one
+_PROGRAMS = "orch.programs"  # the attribute that marks our kernels
 SELF = "SELF"  # in a kernel's source, stands for its name
 
 _MAX_ELEMENTS = 2**31 - 2**20  # indices are 32-bit, and run a little past the end
@@ -82,14 +81,13 @@ class Program:
     bfloat: bool = False  # its halves are bfloat16, as are then all those of its library
 
     @classmethod
-    def of(cls, function: PrimFunc) -> "Program | None":
-        return cls(**json.loads(str(function.attrs[PROGRAM]))) if PROGRAM in function.attrs else None
+    def of(cls, function: PrimFunc) -> "list[Program]":
+        """Those that a function launches, in order. A kernel of TVM's has none."""
+        return [cls(**each) for each in json.loads(str(function.attrs.get(_PROGRAMS, "[]")))]
 
-    @classmethod
-    def all_of(cls, function: PrimFunc) -> "list[Program]":
-        """All that a function launches, in order. `of` gives the last."""
-        earlier = json.loads(str(function.attrs[_EARLIER])) if _EARLIER in function.attrs else []
-        return [*(cls(**each) for each in earlier), last] if (last := cls.of(function)) else []
+
+def with_programs(function: PrimFunc, programs: Iterable[Program]) -> PrimFunc:
+    return function.with_attr(_PROGRAMS, json.dumps(list(map(asdict, programs))))
 
 
 def kernel(
@@ -148,16 +146,15 @@ def kernel(
         setup += statements
     launch = tirx.Evaluate(tirx.call_packed(name, *arguments, blocks, threads, shared))
     function = tirx.PrimFunc(params, tirx.SeqStmt([*setup, launch]) if setup else launch)
-    return function.with_attr({"tirx.noalias": True, PROGRAM: json.dumps(asdict(program)), FLOATS: scratch})
+    return with_programs(function.with_attr({"tirx.noalias": True, FLOATS: scratch}), [program])
 
 
 def in_turn(kernels: Sequence[PrimFunc]) -> PrimFunc:
     """One function that launches `kernels`, which take the same buffers and no maps."""
-    programs, last = [each for function in kernels for each in Program.all_of(function)], kernels[-1]
+    programs, last = [each for function in kernels for each in Program.of(function)], kernels[-1]
     buffers = [param.data for param in last.params]
     calls = [tirx.call_packed(p.name, *buffers, p.blocks, p.threads, p.shared) for p in programs]
-    function = last.with_body(tirx.SeqStmt(list(map(tirx.Evaluate, calls))))
-    return function.with_attr(_EARLIER, json.dumps(list(map(asdict, programs[:-1]))))
+    return with_programs(last.with_body(tirx.SeqStmt(list(map(tirx.Evaluate, calls)))), programs)
 
 
 def _encoded(m: TensorMap, buffer: Any, access: Access) -> tuple[Any, list[Any]]:

@@ -87,10 +87,10 @@ def _pipeline() -> tuple[Any, Any, Any]:
     stock, finalize_host, finalize_device = tirx.get_tir_pipeline("default")
 
     def lower(module: Any, _context: Any) -> Any:
-        ours = tirx.transform.Filter(lambda function: Program.of(function) is not None)(module)
-        others = stock(tirx.transform.Filter(lambda function: Program.of(function) is None)(module))
+        ours = tirx.transform.Filter(lambda function: bool(Program.of(function)))(module)
+        others = stock(tirx.transform.Filter(lambda function: not Program.of(function))(module))
         for symbol, function in ours.functions.items():
-            for program in Program.all_of(function):
+            for program in Program.of(function):
                 _check(str(symbol.name_hint), program.threads, program.shared, function)
         for name, sizes in _launches(others):
             threads = math.prod(size for tag, size in sizes.items() if tag.startswith("threadIdx"))

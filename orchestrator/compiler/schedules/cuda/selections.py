@@ -56,11 +56,9 @@ def _rank(spec: Spec, threads: int) -> PrimFunc:
     index, total = digits("element", shape), math.prod(shape)
     body = f"""
   const int thread = blockIdx.x * {threads} + threadIdx.x, element = min(thread / 8, {total - 1});
-  auto key = [&](int i) {{  // ordered as the floats are, and also where they are NaN
+  auto key = [&](int i) {{
     const float value = widen(input0[{at(spec.inputs[0], [*index[:axis], "i", *index[axis + 1 :]])}]);
-    int bits;
-    memcpy(&bits, &value, 4);
-    return {"" if core.largest else "-"}(bits < 0 ? -(bits & 0x7fffffff) : bits);
+    return {"" if core.largest else "-"}ordered(value);
   }};
   const int place = {index[axis]}, own = key(place);
   int before = 0;

@@ -8,10 +8,8 @@ INLINE int sort_boxes(long long* keys, int count, float least, Score score_at) {
   if (!threadIdx.x) *counter = 0;
   __syncthreads();
   for (int i = threadIdx.x; i < count; i += THREADS)
-    if (const float score = score_at(i); score > least) {
-      const int bits = __float_as_int(score);
-      keys[atomicInc(counter, ~0u)] = (bits < 0 ? -(bits & 0x7fffffff) : bits) * (1ll << 32) + ~unsigned(i);
-    }
+    if (const float score = score_at(i); score > least)
+      keys[atomicInc(counter, ~0u)] = ordered(score) * (1ll << 32) + ~unsigned(i);
   __syncthreads();
   const int found = *counter;
   // A bitonic sort whose merges begin mirrored. All its exchanges then point one way, so it needs no padding.

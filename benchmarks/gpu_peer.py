@@ -7,6 +7,7 @@ timed in turn. Then it prints the median milliseconds without and with torch.com
 outputs are halves. In fp16 and tf32, images are channels-last.
 """
 
+import contextlib
 import os
 import statistics
 import sys
@@ -14,9 +15,9 @@ from collections.abc import Callable
 
 import gpu_models
 import torch
+from in_turns import holding_the_card
 from torch._inductor import config
-
-from orch_worker.host import locks
+from torch._inductor.compile_fx import compile_fx
 
 
 def median_ms(forward: Callable[[torch.Tensor], object], x: torch.Tensor) -> float:
@@ -34,14 +35,18 @@ def median_ms(forward: Callable[[torch.Tensor], object], x: torch.Tensor) -> flo
 
 @torch.inference_mode()
 def measure(module: torch.nn.Module, x: torch.Tensor) -> None:
-    (turn,) = locks.acquire(["cudnn-autotuner"])  # beside another, it would choose by wrong times
-    module(x)
-    torch.cuda.synchronize()
-    os.close(turn)
-    both = module, torch.compile(module, dynamic=False)
-    for forward in both * 3:
-        forward(x)
-    torch.cuda.synchronize()
+    """cuDNN and Triton choose kernels by timing them at the first call, so that call has the card alone."""
+    with contextlib.ExitStack() as turn:
+
+        def inductor_then_wait(graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> object:
+            compiled = compile_fx(graph, inputs)
+            turn.enter_context(holding_the_card())
+            return compiled
+
+        both = module, torch.compile(module, dynamic=False, fullgraph=True, backend=inductor_then_wait)
+        for forward in both[::-1] * 3:
+            forward(x)
+        torch.cuda.synchronize()
     print(flush=True)
     sys.stdin.read()
     print(*(median_ms(forward, x) for forward in both), flush=True)

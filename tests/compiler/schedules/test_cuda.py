@@ -149,7 +149,7 @@ def test_operators_without_a_rule_are_right(schedule, tmp_path):
 
 
 def beyond_dlight(c):
-    """Kernels that come with threads for only some of their work, or whose loops depend on the data."""
+    """Kernels that come with threads for only some of their work, or that dlight cannot schedule rightly."""
     x, places = c.input(5, 3), c.given(np.array([[4, 0, 1]]))
     c.expect(c.op("ScatterElements", x, places, c.input(1, 3)), c.op("ReduceProd", x))
     c.expect(c.op("ScatterND", x, c.op("Transpose", places), c.input(3, 3)))
@@ -157,6 +157,7 @@ def beyond_dlight(c):
     c.expect(c.op("ScatterElements", c.input(7), c.given(np.arange(50) % 7), c.input(50), reduction="add"))
     regions = c.given(np.float32([[0, 1, 8, 7], [2.5, 2, 4, 9]]))
     c.expect(c.op("RoiAlign", c.input(1, 2, 10, 10), regions, [0, 0], output_height=2, output_width=3))
+    c.expect(c.op("Conv", c.input(2, 4, 4), c.input(4, 1, 4), group=4))  # dlight's GEMV gets this wrong
 
 
 @needs_nvrtc

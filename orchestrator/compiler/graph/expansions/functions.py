@@ -39,6 +39,9 @@ def inlined(graph: Graph, proto: onnx.NodeProto, opset: int) -> list[tuple[onnx.
     opset = opset if proto.domain else max(opset, min(versions))  # a body may need later operators
     imports = [helper.make_opsetid(*each) for each in {proto.domain: 1, "": opset}.items()]
     alone = helper.make_model(helper.make_graph([proto], "alone", inputs, outputs), opset_imports=imports)
+    given = {each.name for each in proto.attribute}  # before ONNX 1.24, the inliner leaves out defaults
+    defaults = (each.default_value for name, each in schema.attributes.items() if name not in given)
+    alone.graph.node[0].attribute.extend(each for each in defaults if each.name)
     try:
         wanted = [(proto.domain, proto.op_type)]
         body = onnx.inliner.inline_selected_functions(alone, wanted, inline_schema_functions=True).graph

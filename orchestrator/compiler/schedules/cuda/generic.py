@@ -33,7 +33,8 @@ def schedule(function: PrimFunc) -> tuple[PrimFunc, Origin]:
     """Needs a current target.
 
     dlight's last resort gives each output element a thread. That is fair only without a reduction, or with
-    next to no work.
+    next to no work. Its rule GEMV is left out: it takes a grouped convolution with one output for each filter
+    for a product of a matrix and a vector, and computes wrong values.
     """
     if _scheduled(function):  # sorts and scans come with their threads
         return function, "ruled"
@@ -41,7 +42,7 @@ def schedule(function: PrimFunc) -> tuple[PrimFunc, Origin]:
         function = _with_threads(function)
         return function, "unscheduled" if _longest_loop(function) > _FEW_STEPS else "ruled"
     gpu = dlight.gpu
-    for rules in ((gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction()), (gpu.Fallback(),)):
+    for rules in ((gpu.Matmul(), gpu.Reduction(), gpu.GeneralReduction()), (gpu.Fallback(),)):
         try:
             result = dlight.ApplyDefaultSchedule(*rules)(tvm.IRModule({"main": function}))["main"]
             # A bad reduction across threads shows only when it is lowered.

@@ -1,4 +1,4 @@
-"""The matrices of Winograd's method for filters of three taps."""
+"""The matrices of Winograd's method for short filters."""
 
 from collections.abc import Sequence
 
@@ -7,17 +7,17 @@ import numpy as np
 from orchestrator.compiler.graph.ir import Array
 
 
-def interpolation(finite: Sequence[float]) -> tuple[Array, Array, Array, Array]:
+def interpolation(finite: Sequence[float], taps: int = 3) -> tuple[Array, Array, Array, Array]:
     """The transforms of (input, filter, output), by Lagrange interpolation at these points and at infinity.
 
-    Last comes what each row of the filter's transform was divided by. A patch has one output fewer than
-    there are `finite` points.
+    Last comes what each row of the filter's transform was divided by. A patch has as many inputs as
+    there are points.
     """
-    points, size = np.array(finite, np.float64), len(finite) - 1
+    points, size = np.array(finite, np.float64), len(finite) + 2 - taps
     others = [np.delete(points, i) for i in range(len(points))]
     data = [[*np.poly(roots)[::-1], 0] for roots in others] + [list(np.poly(points)[::-1])]
     scales = np.array([np.prod(point - roots) for point, roots in zip(points, others, strict=True)])
-    filters = np.vstack([np.vander(points, 3, increasing=True) / scales[:, None], [0, 0, 1]])
+    filters = np.vstack([np.vander(points, taps, increasing=True) / scales[:, None], np.eye(taps)[-1]])
     results = np.vstack([np.vander(points, size, increasing=True), np.eye(size)[-1]]).T
     return np.array(data), filters, results, np.append(scales, 1)
 

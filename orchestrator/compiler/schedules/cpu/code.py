@@ -1,7 +1,7 @@
 """A writer of flat, explicitly vectorized TIR. An index is a Python int or a TIR expression."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -67,6 +67,24 @@ def fma(a: Expr, b: Expr, c: Expr) -> Expr:
     """a * b + c, fused where the CPU can. `a` sets the width."""
     lanes = lanes_of(a)
     return tirx.call_llvm_pure_intrin(a.ty, "llvm.fmuladd", a, splat(b, lanes), splat(c, lanes))
+
+
+def combine(factors: Iterable[float], vectors: Sequence[Expr]) -> Expr:
+    """The sum of `vectors` times `factors`."""
+    terms = [(float(factor), vector) for factor, vector in zip(factors, vectors, strict=True) if factor]
+    (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    lanes, dtype = lanes_of(total), type_of(total)
+    total = total if factor == 1 else total * splat(factor, lanes, dtype)
+    for factor, vector in rest:
+        if abs(factor) == 1:
+            total = total + vector if factor == 1 else total - vector
+        else:
+            total = (
+                fma(vector, factor, total)
+                if dtype == "float32"
+                else total + vector * splat(factor, lanes, dtype)
+            )
+    return total
 
 
 def load(buffer: Buffer, at: Expr, lanes: int = 1, stride: int = 1) -> Expr:

@@ -1,14 +1,16 @@
-"""3×3 convolution at stride 1 by Winograd's F(4×4, 3×3) or F(2×2, 3×3).
+"""3×3 convolution by Winograd's F(4×4, 3×3) or F(2×2, 3×3).
 
 The image is cut into patches. Each is transformed, multiplied point by point with the transformed filters,
 which is one matrix product per point, and transformed back. That takes 4 or 2.25 times fewer
 multiplications than the definition, for 4 or 1.8 times the weights.
 
+At stride 2, the outer taps read every other pixel, and are a filter of two taps for F(4, 2) or F(2, 2). The
+middle tap reads the pixels between, as they are. That takes 1.8 or 1.4 times fewer multiplications.
+
 With int16 it is exact. The transforms are scaled to whole numbers, and the sums may wrap around, since the
 scale is divided out modulo 2**32.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +25,7 @@ from orchestrator.compiler.schedules.cpu.code import (
     Buffer,
     Expr,
     ceil_div,
-    fma,
+    combine,
     greatest,
     index,
     lanes_of,
@@ -55,15 +57,30 @@ class Params:
     private: bool  # each thread takes whole blocks; otherwise the threads share each stage of a block
 
 
-def transforms(size: int, integer: bool = False) -> tuple[Array, Array, Array]:
+def transforms(size: int, integer: bool = False, stride: int = 1) -> tuple[Array, Array, Array]:
     """The matrices for (input, filter, output).
 
     For integers all are whole, and the result is too large by the square of `_DENOMINATORS[size]`.
+    At stride 2, the last `size` points are the middle tap's, and share the filter's last row.
     """
+    if stride == 2:
+        (data, filters, results, _), pixels = interpolation(_POINTS[size][:size], 2), np.eye(2 * size + 1)
+        taps = np.vstack([filters @ np.eye(3)[::2], [0, 1, 0]])
+        return np.vstack([data @ pixels[::2], pixels[1::2]]), taps, np.hstack([results, np.eye(size)])
     data, filters, results, scales = interpolation(_POINTS[size])
     if integer:
         filters, results = np.rint(filters * scales[:, None]), results * _DENOMINATORS[size] / scales
     return data, filters, results
+
+
+def _stride(spec: Spec) -> int:
+    assert isinstance(spec.core, Conv)
+    return spec.core.window.stride[0]
+
+
+def _side(spec: Spec, size: int) -> int:
+    """Of the inputs of a patch, and of its points."""
+    return (size - 1) * _stride(spec) + 3
 
 
 def _patches(spec: Spec, size: int) -> tuple[int, int, int]:
@@ -76,7 +93,8 @@ def _sizes(spec: Spec, machine: Machine) -> list[int]:
     conv, image = spec.core, spec.inputs[0]
     if not isinstance(conv, Conv) or conv.transposed or conv.groups > 1 or image.dtype in BYTES:
         return []
-    plain = (conv.window.size, conv.window.stride, conv.window.dilation) == ((3, 3), (1, 1), (1, 1))
+    plain = (conv.window.size, conv.window.dilation) == ((3, 3), (1, 1))
+    plain &= conv.window.stride == (1, 1) or (conv.window.stride == (2, 2) and not spec.integer)
     if not plain or min(image.shape[1] // spec.per_word, spec.out.shape[1]) < max(machine.lanes, 16):
         return []
     return list(_POINTS) if conv.narrow or not spec.integer else [2] * (image.shape[1] <= _MOST_CHANNELS)
@@ -110,7 +128,7 @@ def choose(spec: Spec, machine: Machine) -> Params | None:
     direct = tiles.choose_tile(pixels, filters, machine).cost(pixels, filters)
     best, lowest = None, cost(9, direct, 0)
     for size in sizes:
-        count, points = int(np.prod(_patches(spec, size))), (size + 2) ** 2
+        count, points = int(np.prod(_patches(spec, size))), _side(spec, size) ** 2
         tile = tiles.choose_tile(count, filters, machine)
         if (estimate := cost(points, tile.cost(count, filters), count)) < lowest:
             row_tiles = ceil_div(count, tile.rows)
@@ -124,7 +142,7 @@ def choose(spec: Spec, machine: Machine) -> Params | None:
 
 
 def pack(spec: Spec, params: Params, weights: Array) -> Array:
-    matrix = transforms(params.size, spec.integer)[1]
+    matrix = transforms(params.size, spec.integer, _stride(spec))[1]
     return tiles.pack_panels(transformed_filters(matrix, weights), params.tile, spec.per_word)
 
 
@@ -148,13 +166,14 @@ class _Stage:
 
 
 def emit(spec: Spec, params: Params) -> PrimFunc:
-    tile, points, shared = params.tile, (params.size + 2) ** 2, not params.private
+    tile, side, shared = params.tile, _side(spec, params.size), not params.private
+    points, taps = side**2, params.size + 2
     channels, filters = spec.inputs[0].shape[1], spec.out.shape[1]
     batch, down, across = _patches(spec, params.size)
     total, panels = batch * down * across, tile.panels(filters)
     count = min(params.block * tile.rows, total)
     depth, lanes = channels // spec.per_word, tile.lanes * spec.per_word
-    code = KernelCode(spec, points * panels * depth * tile.width, spec.integer)
+    code = KernelCode(spec, taps**2 * panels * depth * tile.width, spec.integer)
 
     def corner(patch: Expr) -> list[Expr]:
         place = patch // (down * across), patch // across % down * params.size, patch % across * params.size
@@ -168,7 +187,8 @@ def emit(spec: Spec, params: Params) -> PrimFunc:
             channel = code.let(start_of(vector, lanes, channels))
             _transform_input(code, params, corner(first + patch), channel, data, patch)
         with code.grid(points, panels, params.block, parallel=shared) as (point, panel, turn):
-            row, number = code.let(start_of(turn, tile.rows, count)), code.let(point * panels + panel)
+            matrix = least(point // side, taps - 1) * taps + least(point % side, taps - 1)
+            row, number = code.let(start_of(turn, tile.rows, count)), code.let(matrix * panels + panel)
             sums = tiles.Sums(code, tile)
             with code.loop(depth) as k:
                 if shared:
@@ -189,24 +209,6 @@ def emit(spec: Spec, params: Params) -> PrimFunc:
     return code.done()
 
 
-def _combine(factors: Array, vectors: Sequence[Expr]) -> Expr:
-    """The sum of `vectors` times `factors`."""
-    terms = [(float(factor), vector) for factor, vector in zip(factors, vectors, strict=True) if factor]
-    (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
-    lanes, dtype = lanes_of(total), type_of(total)
-    total = total if factor == 1 else total * splat(factor, lanes, dtype)
-    for factor, vector in rest:
-        if abs(factor) == 1:
-            total = total + vector if factor == 1 else total - vector
-        else:
-            total = (
-                fma(vector, factor, total)
-                if dtype == "float32"
-                else total + vector * splat(factor, lanes, dtype)
-            )
-    return total
-
-
 def _divided(total: Expr, divisor: int) -> Expr:
     """A multiple of `divisor`, known modulo 2**32, over it. The odd part of the divisor has an inverse."""
     shift, lanes = (divisor & -divisor).bit_length() - 1, lanes_of(total)
@@ -218,46 +220,47 @@ def _transform_input(
     code: KernelCode, params: Params, corner: list[Expr], channel: Expr, data: _Stage, patch: Expr
 ) -> None:
     assert isinstance(code.spec.core, Conv)
-    matrix, side, lanes = transforms(params.size)[0], params.size + 2, params.tile.lanes * code.spec.per_word
-    dtype = code.spec.inputs[0].dtype
+    stride, dtype = _stride(code.spec), code.spec.inputs[0].dtype
+    matrix, lanes = transforms(params.size, stride=stride)[0], params.tile.lanes * code.spec.per_word
     (height, width), (pad_y, pad_x) = code.spec.inputs[0].shape[2:], code.spec.core.window.before
-    n, top, left = corner
+    (n, top, left), side = corner, len(matrix)
     half = code.local(side * side * lanes, dtype)
     with code.loop(side) as i:
-        y = code.let(top + i - pad_y)
+        y = code.let(top * stride + i - pad_y)
         row = code.let(least(greatest(y, 0), height - 1))
         pixels = []
         for j in range(side):
-            x = code.let(left + (j - pad_x))
+            x = code.let(left * stride + (j - pad_x))
             column = code.let(least(greatest(x, 0), width - 1))
             value = code.let(code.stored([n, channel, row, column], 1, lanes))
             inside = tirx.And(tirx.EQ(y, row), tirx.EQ(x, column))
             pixels.append(code.let(tirx.Select(inside, value, splat(0, lanes, dtype))))
         for j in range(side):
-            code.store(half, (i * side + j) * lanes, _combine(matrix[j], pixels))
+            code.store(half, (i * side + j) * lanes, combine(matrix[j], pixels))
     with code.loop(side) as j:
         values = [code.let(load(half, (i * side + j) * lanes, lanes)) for i in range(side)]
         for i in range(side):
-            code.store(data.buffer, data.at(i * side + j, patch, channel), _combine(matrix[i], values))
+            code.store(data.buffer, data.at(i * side + j, patch, channel), combine(matrix[i], values))
 
 
 def _transform_output(
     code: KernelCode, params: Params, corner: list[Expr], channel: Expr, products: _Stage, patch: Expr
 ) -> None:
-    size, side, lanes = params.size, params.size + 2, params.tile.lanes
+    size, side, lanes = params.size, _side(code.spec, params.size), params.tile.lanes
     integer, (height, width), (n, top, left) = code.spec.integer, code.spec.out.shape[2:], corner
-    matrix, half = transforms(size, integer)[2], code.local(size * side * lanes, type_of(products.buffer))
+    matrix = transforms(size, integer, _stride(code.spec))[2]
+    half = code.local(size * side * lanes, type_of(products.buffer))
     with code.loop(side) as j:
         values = [
             code.let(load(products.buffer, products.at(i * side + j, patch, channel), lanes))
             for i in range(side)
         ]
         for i in range(size):
-            code.store(half, (i * side + j) * lanes, _combine(matrix[i], values))
+            code.store(half, (i * side + j) * lanes, combine(matrix[i], values))
     with code.loop(least(size, height - top) if height % size else size) as i:
         values = [code.let(load(half, (i * side + j) * lanes, lanes)) for j in range(side)]
         for j in range(size):
             with code.when(left + j < width if 0 < width % size <= j else True):
-                total = _combine(matrix[j], values)
+                total = combine(matrix[j], values)
                 total = _divided(total, _DENOMINATORS[size] ** 2) if integer else total
                 code.finish(total, [n, channel, top + i, left + j], axis=1)

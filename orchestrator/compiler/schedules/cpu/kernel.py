@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
+from orchestrator.compiler.graph.access import Access
 from orchestrator.compiler.graph.specs import Spec, Term
 from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.compiler.schedules.cpu.code import Code, Expr, cast, flat_buffer, lanes_of, load, splat
@@ -37,8 +38,13 @@ class KernelCode(Code):
         """Fetch the lines that `finish` will touch at `at`, so that it need not wait for them."""
         spec = self.spec
         for buffer, access in zip([*self.operands, self.out], [*spec.operands, spec.out], strict=True):
-            if access.size >= _FAR_FROM and access.strides[axis] == 1:
+            if self.is_far(access, axis):
                 self.prefetch(buffer, access.at(at))
+
+    @staticmethod
+    def is_far(access: Access, axis: int) -> bool:
+        """Whether vectors along `axis` are worth fetching ahead."""
+        return access.size >= _FAR_FROM and access.strides[axis] == 1
 
     def finish(self, value: Expr, at: Sequence[Expr], axis: int = -1) -> None:
         """Store the formula of a vector of the core's results, which runs from `at` along `axis`."""

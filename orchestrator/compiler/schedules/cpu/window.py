@@ -4,6 +4,7 @@ A step takes one vector of channels for a run of pixels, so that neighbours shar
 never written: rows outside the image are skipped, and only the columns that can be outside are checked.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -97,6 +98,7 @@ def emit(spec: Spec, params: Params) -> PrimFunc:
         first, rows = map(code.let, _taps_within(window, 0, y, 0, spec.inputs[0].shape[2]))
         with code.loop(least(share, vectors - part * share) if vectors % share else share) as vector:
             channel = code.let(start_of(part * share + vector, lanes, channels))
+            _expect_next_row(code, window, [n, channel, y + 1, x], params.pixels)
             sums = [code.variable(neutral) for _ in range(params.pixels)]
             with code.loop(rows) as i:
                 _add_row(code, window, kind, sums, neutral, [n, channel, y, x], code.let(first + i), lanes)
@@ -109,6 +111,17 @@ def emit(spec: Spec, params: Params) -> PrimFunc:
                     value = value / splat(_count(spec, window, kind, y, x + pixel), lanes)
                 code.finish_each(value, [[n, channel, y, x + pixel + i] for i in range(count)], axis=1)
     return code.done()
+
+
+def _expect_next_row(code: KernelCode, window: Window, out: list[Expr], pixels: int) -> None:
+    """Fetch what the run at `out` will write, and the rows that it is the first to read."""
+    (n, channel, y, x), (down, across) = out, window.stride
+    for pixel in range(pixels):
+        code.expect([n, channel, y, x + pixel], axis=1)
+    if code.is_far(image := code.spec.inputs[0], axis=1) and max(window.stride) <= 2:
+        last = y * down - window.before[0] + (window.size[0] - 1) * window.dilation[0]
+        for i, j in itertools.product(range(down), range(pixels * across)):
+            code.prefetch(code.inputs[0], image.at([n, channel, last - i, x * across + j]))
 
 
 def _taps_within(window: Window, axis: int, out: Expr, low: int, high: int) -> tuple[Expr, Expr]:

@@ -32,9 +32,9 @@ def fuse_past_views(graph: Graph) -> None:
                 views[node.output] = node, source.output
         elif isinstance(node.op, Elementwise):
             shape = e.shapes[node.output]
-            view = next(
-                (views[name][0] for name in node.inputs if name in views and e.shapes[name] == shape), None
-            )
+            # The latest, since only the kernel that runs last can take the other inputs as operands.
+            seen = (name for name in reversed(views) if name in node.inputs and e.shapes[name] == shape)
+            view = next((views[name][0] for name in seen), None)
             others = (e.maker(name) for name in node.inputs if name not in views and e.only_reader(name))
             if view is None or any(each and isinstance(each.op, Core | Elementwise) for each in others):
                 continue  # in the second case, it joins that kernel where it is

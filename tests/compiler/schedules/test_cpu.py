@@ -73,6 +73,16 @@ def winograd_convolutions(c):
         c.expect(c.op("Relu", c.op("Add", y, skip)), note=f"{channels=}")
 
 
+def strided_winograd_convolutions(c):
+    for batch, channels, filters, height, width, pads in [
+        (1, 70, 90, 55, 46, [1, 1, 1, 1]),
+        (2, 130, 140, 27, 28, [0, 0, 1, 1]),  # as TensorFlow pads
+        (1, 256, 256, 28, 27, [1, 1, 1, 1]),  # small patches
+    ]:
+        x, weights = c.image(batch, channels, height, width), c.weights(filters, channels, 3, 3)
+        c.expect(c.op("Relu", c.op("Conv", x, weights, pads=pads, strides=[2, 2])), note=f"{channels=}")
+
+
 def windows(c):
     for _ in range(6):
         (window, sizes), channels = geometry(c, c.pick(1, 2, 2)), c.pick(2, 7, 16, 37)
@@ -166,6 +176,7 @@ FAMILIES = {
     convolutions: {"conv", "matmul"},
     transposed_convolutions: {"conv"},
     winograd_convolutions: {"winograd"},
+    strided_winograd_convolutions: {"winograd"},
     windows: {"depthwise", "pool"},
     products: {"matmul"},
     rows: {"softmax", "reduce", "normalize"},
@@ -183,6 +194,17 @@ def test_rules_agree_with_onnx_runtime(family, c, target, tmp_path):
     kernels = c.check(tmp_path, target)
     assert rules(kernels) >= FAMILIES[family]
     assert {kernel.origin for kernel in kernels} == {"ruled"}
+
+
+def test_each_shortcut_past_a_transpose_joins_the_product_before_it(c, tmp_path):
+    x = c.op("Conv", c.image(1, 16, 6, 5), c.weights(16, 16, 1, 1))
+    for _ in range(3):  # the blocks of a ConvNeXt
+        y = c.op("Conv", x, c.weights(16, 1, 3, 3), group=16, pads=[1] * 4)
+        y = c.op("MatMul", c.op("Transpose", y, perm=[0, 2, 3, 1]), c.weights(16, 16))
+        x = c.op("Add", x, c.op("Transpose", y, perm=[0, 3, 1, 2]))
+    c.expect(c.op("GlobalAveragePool", x))
+    adding = [kernel for kernel in c.check(tmp_path) if "Add" in kernel.operators]
+    assert rules(adding) == {"matmul"} and sum(kernel.calls for kernel in adding) == 3
 
 
 def test_vector_functions_are_accurate_over_their_whole_range(c, target, tmp_path):

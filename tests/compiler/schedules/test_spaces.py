@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.compiler.schedules.backend import Backend
 from orchestrator.compiler.schedules.cuda.machine import Machine
-from tests.compiler.cases import Cases
+from tests.compiler.cases import TARGETS, Cases, rules
 from tests.compiler.schedules import test_cpu as cpu
 from tests.compiler.schedules import test_cuda as cuda
 from tests.compiler.schedules.emulator import emulate
@@ -25,12 +25,31 @@ def draw_candidates(monkeypatch, c):
     return changed
 
 
-@pytest.mark.parametrize("family", [cuda.layers, cpu.convolutions, cpu.winograd_convolutions])
+@pytest.mark.parametrize(
+    "family", [cuda.layers, cpu.convolutions, cpu.winograd_convolutions, cpu.strided_winograd_convolutions]
+)
 def test_cpu_candidates_are_right(family, tmp_path, monkeypatch):
     family(c := Cases(seed=6, opset=20))
     changed = draw_candidates(monkeypatch, c)
     c.check(tmp_path)
     assert any(changed)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_strassens_candidates_are_right(target, tmp_path, monkeypatch):
+    c, default = Cases(), Backend.select
+
+    def select(backend, spec, machine):
+        (rule,) = (rule for rule in backend.rules if rule.name == "strassen")
+        found = rule.candidates(spec, machine)
+        return (rule, c.pick(*found)) if found else default(backend, spec, machine)
+
+    monkeypatch.setattr(Backend, "select", select)
+    for rows, depth, columns in [(49, 192, 192), (197, 202, 334), (400, 256, 194)]:
+        x = c.op("Transpose", c.input(depth, rows)) if rows == 400 else c.input(rows, depth)
+        y = c.op("Add", c.op("MatMul", x, c.weights(depth, columns)), c.input(rows, columns))
+        c.expect(c.op("Relu", y), note=f"{rows=}")
+    assert rules(c.check(tmp_path, target)) == {"strassen"}
 
 
 @cuda.needs_gcc

@@ -18,6 +18,7 @@ from orchestrator.compiler.schedules.cpu import (
     packed,
     rows,
     selections,
+    strassen,
     window,
     winograd,
 )
@@ -38,6 +39,7 @@ BACKEND = Backend(
         Rule("winograd", winograd.choose, winograd.emit, winograd.pack, winograd.space),
         Rule("conv", conv.choose, conv.emit, conv.pack, conv.space),
         Rule("matmul", matmul.choose, matmul.emit, matmul.pack, matmul.space),
+        Rule("strassen", strassen.choose, strassen.emit, strassen.pack, strassen.space),
         Rule("packed", packed.choose, packed.emit, packed.pack, packed.space),
         Rule("attention", attention.choose, attention.emit, space=attention.space),
         Rule("pool", window.choose_pool, window.emit, space=window.space_pool),

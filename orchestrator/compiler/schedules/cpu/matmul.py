@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 from orchestrator.compiler.graph.access import Access
 from orchestrator.compiler.graph.ir import Array
@@ -30,9 +31,11 @@ def space(spec: Spec, machine: Machine) -> list[Tiling]:
     if not isinstance(spec.core, MatMul):
         return []
     (rows, columns), machine = spec.out.shape[-2:], machine.multiplying(spec.inputs[0].dtype)
-    return tiles.variations(
-        [_tiling(spec, tile, machine) for tile in tiles.promising_tiles(rows, columns, machine)]
-    )
+    promising = tiles.promising_tiles(rows, columns, machine)
+    if machine.lanes == 16 < columns and columns % 16 and not machine.dot:
+        # Half vectors waste less here, and on Zen 4 they take half the time. A target does not tell.
+        promising.insert(1, tiles.choose_tile(rows, columns, replace(machine, lanes=8)))
+    return tiles.variations([_tiling(spec, tile, machine) for tile in promising])
 
 
 def _tiling(spec: Spec, tile: Tile, machine: Machine) -> tuple[Tiling, int]:

@@ -23,9 +23,9 @@ from orchestrator.compiler.lower import frontend, metaschedule, stock
 from orchestrator.compiler.lower.assemble import assemble, with_function
 from orchestrator.compiler.lower.export import write_library
 from orchestrator.compiler.lower.weights import Weights
-from orchestrator.compiler.records import UNTUNED, Tuning
+from orchestrator.compiler.records import UNTUNED, Options, Tuning
 from orchestrator.compiler.schedules import BACKENDS
-from orchestrator.compiler.schedules.backend import Backend
+from orchestrator.compiler.schedules.backend import Backend, Option, Pass
 from orchestrator.compiler.schedules.cuda import bfloat
 from orchestrator.compiler.schedules.cuda import stock as cuda_stock
 from orchestrator.compiler.schedules.cuda.machine import Machine
@@ -97,7 +97,7 @@ def build(
             else:
                 backend = backend_of(resolved, precision)
                 machine = backend.machine(resolved, precision)
-                steps = planned((read if weights else read_whole)(graph), backend, machine)
+                steps = planned((read if weights else read_whole)(graph), backend, machine, tuning.options)
                 module, kernels = assemble(*steps, backend, resolved, precision, tuning.choices, weights)
             write_library(module, target, out, as_stock)
     return kernels
@@ -151,12 +151,25 @@ def backend_of(target: Any, precision: str = "fp32") -> Backend:
     )
 
 
-def planned(model: onnx.ModelProto, backend: Backend, machine: Any = None) -> tuple[Graph, Plan]:
+def planned(
+    model: onnx.ModelProto, backend: Backend, machine: Any = None, options: Options = UNTUNED.options
+) -> tuple[Graph, Plan]:
     """With no `machine`, the passes are those that suit most of the backend's machines."""
     graph = load(model)
     del model  # so that its copy of the weights is freed
-    thin = backend.thin_rows(machine) if machine else 0
-    rewrite_quantized(graph, lambda *product: backend.integers(machine, *product) if machine else (), thin)
-    for run in (*_PASSES, *backend.passes(machine)):
-        run(graph)
+    for each in passes(backend, machine):
+        if not isinstance(each, Option):
+            each(graph)
+        elif options.get(each.name, each.usual):
+            each.run(graph)
     return graph, plan(graph, backend.image_order)
+
+
+def passes(backend: Backend, machine: Any) -> list[Pass]:
+    def integers(graph: Graph) -> None:
+        thin = backend.thin_rows(machine) if machine else 0
+        rewrite_quantized(
+            graph, lambda *product: backend.integers(machine, *product) if machine else (), thin
+        )
+
+    return [integers, *_PASSES, *backend.passes(machine)]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orch_worker.hardware import nvrtc
+from orch_worker.weights import read_graph
 from orchestrator.compiler.graph.specs import Spec
 from orchestrator.compiler.records import UNTUNED, Tuning
 from orchestrator.compiler.target import targets, toolchain
@@ -22,13 +23,22 @@ def artifact_key(graph: Blob, precision: str, target: Target, schedule: str, tun
         else toolchain.chosen_by_user(targets.stated_triple(target))
     )
     choices = {key: (choice.rule, choice.params) for key, choice in tuning.choices.items()}
-    recipe = (schedule == "stock", choices, tuning.log.sha256 if tuning.log else None)
+    recipe = (schedule == "stock", choices, tuning.options, tuning.log.sha256 if tuning.log else None)
     return fingerprint(graph.sha256, precision, target.spec, recipe, tool, *_toolchain())
 
 
 def kernel_key(spec: Spec, precision: str) -> str:
     """What a kernel computes. Stored records name kernels by this, so it must never change."""
     return fingerprint(_described(spec), precision.replace("bf16", "fp16"))[:24]  # they run alike
+
+
+def plan_key(graph: Path, precision: str) -> str:
+    """A model's operators and shapes, whatever its weights. It names a record, so it must never change."""
+    found = read_graph(graph).graph
+    inputs = [[each.dim_value for each in value.type.tensor_type.shape.dim] for value in found.input]
+    weights = sorted(list(each.dims) for each in found.initializer if len(each.dims) > 1)
+    operators = [node.op_type for node in found.node if node.op_type not in ("Constant", "Identity")]
+    return fingerprint(inputs, weights, operators, precision.replace("bf16", "fp16"))[:24]
 
 
 def source_hash(root: Path) -> str:

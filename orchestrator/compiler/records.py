@@ -2,8 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from orchestrator.compiler.target import targets
 from orchestrator.values import Target, fingerprint
 
 META = "metaschedule"  # the rule of a choice whose parameters are a MetaSchedule trace
+PLAN = "plan"  # the rule of a choice for a whole model, whose parameters are its Options
 STOCK_KEY = "stock-"  # begins the key of every kernel from TVM's own pipeline
 # timed: outputs not yet checked. checked: right, and timed again. kept, dropped: measured inside the model.
 TrialStatus = Literal["timed", "checked", "kept", "dropped", "wrong", "failed"]
@@ -31,6 +32,7 @@ class Choice:
 
 
 Choices = Mapping[str, Choice]  # by `Kernel.key`. A build ignores any that does not fit its kernel.
+Options = Mapping[str, bool]  # graph passes that are switched on or off, by name
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,16 @@ class Tuning:
 
     choices: Choices = dataclasses.field(default_factory=dict)
     log: Any = None  # the records of a user's MetaSchedule database that fit the target
+    options: Options = dataclasses.field(default_factory=dict)
+
+    def of_model(self, plan_key: Callable[[], str]) -> "Tuning":
+        """With the options that are recorded for a model. Its key is asked for only if any model has some."""
+        plans = {key: choice for key, choice in self.choices.items() if choice.rule == PLAN}
+        stored = json.loads(found.params) if plans and (found := plans.get(plan_key())) else None
+        return replace(self, options=stored) if isinstance(stored, dict) else self
 
     def of_kernels(self, keys: Iterable[str]) -> "Tuning":
-        return Tuning({key: self.choices[key] for key in keys if key in self.choices}, self.log)
+        return replace(self, choices={key: self.choices[key] for key in keys if key in self.choices})
 
 
 UNTUNED = Tuning()

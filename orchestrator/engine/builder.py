@@ -169,7 +169,8 @@ class Builder:
         Only the choices for the model's own kernels count in its key, and a build tells which those are. So
         each build leaves its kernels' keys in the cache, under a name that no choice affects.
         """
-        outline = _key(prepared, target, schedule, Tuning({}, tuning.log)) + ".kernels.json"
+        tuning = tuning.of_model(prepared.plan_key)
+        outline = _key(prepared, target, schedule, tuning.of_kernels(())) + ".kernels.json"
         try:
             tuning = tuning.of_kernels(json.loads(self._cache.path(outline).read_text()))
         except FileNotFoundError:

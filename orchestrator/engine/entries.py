@@ -36,6 +36,7 @@ BUILD = orchestrator.engine.build_child.run
 FIND_TAPS = orchestrator.engine.build_child.taps
 BUILD_PEAK_PROBE = orchestrator.compiler.peak.build
 EXTRACT_TASKS = orchestrator.compiler.search.extract_tasks.run
+FIND_SWITCHES = orchestrator.compiler.search.extract_tasks.switches
 COMPILE_CANDIDATES = orchestrator.compiler.search.compile.compile_all
 PACK_WEIGHTS = orchestrator.compiler.search.compile.pack_all
 PROPOSE_CANDIDATES = orchestrator.compiler.search.compile.ask

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from orch_worker.runtimes import RUNTIMES
+from orchestrator.compiler import key
 from orchestrator.deploy.prebuilt import Prebuilt
 from orchestrator.models.inputs.labels import Labels
 from orchestrator.models.source import Native, Source
@@ -29,6 +30,9 @@ class Prepared:
     samples: Batches | None = None  # for that fidelity, and for an accuracy
     sample_hashes: Mapping[str, str] = field(default_factory=dict)  # of what each flag for samples gave
     dynamic_graph: Blob | None = None  # of a language model, whose `files.graph` has static phases
+
+    def plan_key(self) -> str:
+        return key.plan_key(self.files.graph.path, self.workload.precision)
 
     def graph_for(self, runtime: str) -> Blob:
         return (RUNTIMES[runtime].decoders == "dynamic" and self.dynamic_graph) or self.files.graph

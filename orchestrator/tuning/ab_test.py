@@ -8,6 +8,7 @@ import numpy as np
 from orchestrator.compiler.graph.ir import Array
 from orchestrator.measure.values import Side
 from orchestrator.tuning.search import MIN_GAIN
+from orchestrator.tuning.values import WORTHWHILE
 
 _SHORTEST_MS = 1e-5
 _SURE = 1.64  # standard deviations of a sign test: chance gives as many wins once in twenty
@@ -27,6 +28,15 @@ def winners(present: Side, challenger: Side, changed: Collection[str]) -> list[s
     whole = np.subtract(challenger.whole_ms, present.whole_ms)
     whole -= sum(loss for key, loss in losses.items() if key not in won)
     return [] if _surely_positive(whole) else won
+
+
+def whole_ratio(present: Side, challenger: Side) -> tuple[float, bool]:
+    """The challenger's time over the present model's, and whether it is surely faster by enough to keep.
+
+    Two copies of one library can differ by a percent, so a whole model must gain more than a kernel.
+    """
+    ratios = np.divide(challenger.whole_ms, present.whole_ms)
+    return (ratio := float(np.median(ratios))), ratio <= 1 - WORTHWHILE and _surely_positive(1 - ratios)
 
 
 def times(present: Side, challenger: Side, key: str) -> tuple[float, float]:

@@ -6,12 +6,13 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from pathlib import Path
+from typing import cast
 
 from orch_worker.host.child import ChildError, Link
 from orchestrator.compiler.graph.access import Access
 from orchestrator.compiler.graph.specs import Map, Spec
-from orchestrator.compiler.records import Choice, Trial
+from orchestrator.compiler.records import Choice, Options, Trial, Tuning
 from orchestrator.compiler.search.values import Compiled, CompileSetup, DesignSpace, TuningTask
 from orchestrator.engine import entries
 from orchestrator.engine.prepared import Prepared
@@ -30,9 +31,9 @@ Deadline = Callable[[], float]  # on the monotonic clock
 
 
 def extract_tasks(
-    processes: Processes, prepared: Prepared, target: Target, log: Any, until: Deadline
+    processes: Processes, prepared: Prepared, target: Target, tuning: Tuning, until: Deadline
 ) -> list[DesignSpace]:
-    arguments = (prepared.files.graph.path, target, prepared.workload.precision, log)
+    arguments = (prepared.files.graph.path, target, prepared.workload.precision, tuning)
     return _call(processes, until, math.inf, entries.EXTRACT_TASKS, *arguments)
 
 
@@ -50,6 +51,10 @@ class CandidateBuilder:
     def ballast(self, until: Deadline) -> Compiled:
         copy = TuningTask("ballast", Spec(Map(), (_BALLAST,), _BALLAST))
         return self._compile(copy, [None], until)[None]
+
+    def switches(self, graph: Path, options: Options, until: Deadline) -> Options:
+        arguments = graph, self._setup.target, self._setup.precision, options
+        return _call(self._processes, until, math.inf, entries.FIND_SWITCHES, *arguments)
 
     def propose(
         self, subject: TuningTask, history: Sequence[Trial], count: int, until: Deadline

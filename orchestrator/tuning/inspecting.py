@@ -21,11 +21,11 @@ def inspect(request: Request, config: Place, db: Place, report: Reporter) -> lis
         for prepared in tunable(session.prepare(request)):
             for device in devices:
                 target = device.target_at(prepared.workload.precision)
-                hardware, tuning = device.hardware, session.tuning(device)
+                hardware, tuning = device.hardware, session.tuning(device).of_model(prepared.plan_key)
                 building = session.builder.artifact(
                     prepared, target, "auto", tuning, apart=device.maps_weights
                 )
-                spaces = extract_tasks(session.processes, prepared, target, tuning.log, lambda: math.inf)
+                spaces = extract_tasks(session.processes, prepared, target, tuning, lambda: math.inf)
                 try:
                     kernels = building.result()[0].kernels
                 except FaultError as fault:

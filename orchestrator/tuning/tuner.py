@@ -1,6 +1,7 @@
 """Tunes one workload on one device: profile, search, confirm."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import socket
@@ -17,20 +18,21 @@ from orchestrator.engine.prepared import Prepared
 from orchestrator.engine.session import ResolvedDevice, Session
 from orchestrator.measure.values import Sweep
 from orchestrator.text import number, workload_label
-from orchestrator.tuning import coverage
+from orchestrator.tuning import coverage, plans
 from orchestrator.tuning.builder import CandidateBuilder, extract_tasks
 from orchestrator.tuning.runner import Runner
 from orchestrator.tuning.scheduler import TaskScheduler
 from orchestrator.tuning.search import KernelSearch
 from orchestrator.tuning.state import SearchState
 from orchestrator.tuning.validation import Validator
-from orchestrator.tuning.values import OutOfTimeError, Tuned, TuneOptions
+from orchestrator.tuning.values import OutOfTimeError, Switch, Tuned, TuneOptions
 from orchestrator.values import Progress
 
 _MAX_FOOTPRINT = 128 << 20  # more than any last-level cache that we know
 _PASSES, _BATCH_S = 7, 0.25
 _FEWEST_BATCHES, _MOST_BATCHES = 4, 32  # in a lease
 _CACHED_BUILD_SHARE = 0.1  # of the budget
+_PLAN_SHARE = 0.4  # of the time that is left, at most
 _AB_TEST_S = (1.0, 6.0)
 _FINAL_S = 0.3  # to give one kernel's finalists real weights, and check them
 _AB_TEST_INFERENCES = 36  # in the fewest turns that a worker gives an A/B test
@@ -43,8 +45,12 @@ def tune(
     prepared: Prepared,
     options: TuneOptions,
     end: float,
+    switching: bool = True,
 ) -> Tuned:
-    """Search, and build the best artifact by `end`. Raises OutOfTimeError if no trial could start."""
+    """Search, and build the best artifact by `end`. Raises OutOfTimeError if no trial could start.
+
+    Options are switched first, since they decide which kernels there are.
+    """
     workload, start, hardware = prepared.workload, time.monotonic(), device.hardware
     assert hardware
     subject = f"{workload_label(workload)} on {device.name}"
@@ -56,11 +62,11 @@ def tune(
         target = device.target_at(workload.precision)
         setup = CompileSetup(target, workload.precision, device.workers[0].threads or 1, folder)
         candidates = CandidateBuilder(session.processes, setup)
-        tuning = session.tuning(device)
+        recorded = session.tuning(device).of_model(prepared.plan_key)
         build = functools.partial(session.builder.artifact, prepared, target, apart=device.maps_weights)
-        building = build("auto", tuning)
+        building = build("auto", recorded)
         session.builder.reference(prepared)
-        spaces = extract_tasks(session.processes, prepared, target, tuning.log, lambda: end)
+        spaces = extract_tasks(session.processes, prepared, target, recorded, lambda: end)
         ballast, (artifact, library) = candidates.ballast(lambda: end), building.result()
         covered = coverage.of(artifact.kernels, spaces, session.store.tuning.records(hardware))
         wanted = [each for each in covered if each.space and (each.is_missing or not options.only_missing)]
@@ -85,10 +91,9 @@ def tune(
         build_s = artifact.build_seconds
         if artifact.cached:  # it may have been built while the machine was far busier
             build_s = min(build_s, _CACHED_BUILD_SHARE * (end - start))
-        tuning = tuning.of_kernels(spent)
         validator = Validator(
             prepared,
-            tuning,
+            recorded.of_kernels(spent),
             state,
             functools.partial(build, "auto"),
             session.builder.reference(prepared),
@@ -100,6 +105,19 @@ def tune(
             ab_test_s,
             build_s,
         )
+
+        switches: tuple[Switch, ...] = ()
+        if switching and not options.only_missing:
+            session.report(Progress(subject, "tune", "fusions and layouts"))
+            until = time.monotonic() + _PLAN_SHARE * (end - time.monotonic())
+            switches = plans.search(validator, recorded, session.store.tuning, hardware, until)
+        if gains := [each.ratio for each in switches if each.kept and each.ratio]:  # so the kernels are new
+            found = Tuned(workload, device.name, hardware)
+            with contextlib.suppress(OutOfTimeError):
+                found = tune(session, compilers, device, prepared, options, end, switching=False)
+            rest = found.after_ms / found.before_ms if found.after_ms and found.before_ms else 1.0
+            after_ms = times.whole_ms * math.prod(gains) * rest
+            return dataclasses.replace(found, before_ms=times.whole_ms, after_ms=after_ms, switches=switches)
 
         def show(stage: str) -> None:
             best, left = times.whole_ms * validator.ratio, max(0, round(end - time.monotonic()))
@@ -114,11 +132,12 @@ def tune(
         scheduler = TaskScheduler(validator, batches, end, confirm_s, show)
         show("tune")
         scheduler.run(count, session.processes)
-        if not (state.tried or state.resumed) and scheduler.ran_out:
+        if not (state.tried or state.resumed or switches) and scheduler.ran_out:
             raise OutOfTimeError
         state.finish({key: spent[key] / each.kernel.calls for key, each in state.searches.items()})
         wait([untuned, build("auto", validator.tuning)])
-        return state.outcome(workload, device.name, times.whole_ms, times.whole_ms * validator.ratio)
+        found = state.outcome(workload, device.name, times.whole_ms, times.whole_ms * validator.ratio)
+        return dataclasses.replace(found, switches=switches)
 
 
 def ab_test_seconds(budget_s: float, inference_s: float) -> float:

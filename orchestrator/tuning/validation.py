@@ -101,29 +101,32 @@ class Validator:
         """A/B test the changes, and keep the winners. If the model breaks, each half is tested alone."""
         if not changes:
             return
-        try:
-            present, challenger = self._ab_test(changes, until)
-            fault = self._wrongness(present, challenger)
-        except BuildError as error:
-            fault = str(error)
-        except FaultError as error:
-            if error.code not in KERNEL_FAULTS:
-                raise
-            fault = error.message
-        if fault is None:
-            return self._judge(changes, present, challenger)
+        sides = self.against(self._with(changes), changes, until)
+        if not isinstance(sides, TrialFailure):
+            return self._judge(changes, *sides)
         if len(changes) == 1:
-            self.state.note(TrialFailure(fault))
+            self.state.note(sides)
             return self.state.mark(changes, "wrong")
         items = list(changes.items())
         for half in (items[::2], items[1::2]):
             self._challenge(dict(half), until)
 
-    def _ab_test(self, changes: Changes, until: float) -> list[Side]:
+    def against(self, tuning: Tuning, changes: Changes, until: float) -> list[Side] | TrialFailure:
+        """Time the present model and one built with `tuning`, unless that one breaks or is wrong."""
+        try:
+            sides = self._ab_test(tuning, changes, until)
+            return TrialFailure(fault) if (fault := self._wrongness(*sides)) else sides
+        except BuildError as error:
+            return TrialFailure(str(error))
+        except FaultError as error:
+            if error.code not in KERNEL_FAULTS:
+                raise
+            return TrialFailure(error.message)
+
+    def _ab_test(self, tuning: Tuning, changes: Changes, until: float) -> list[Side]:
         if time.monotonic() + self.build_s + self.ab_test_s > until:  # a build, once begun, runs to its end
             raise OutOfTimeError
-        tunings = (self.tuning, self._with(changes))
-        futures = [self.build(each) for each in tunings]
+        futures = [self.build(each) for each in (self.tuning, tuning)]
         built = [future.result() for future in futures]
         self.ab_tests += 1
         if not built[1][0].cached:
@@ -169,7 +172,7 @@ class Validator:
 
     def _with(self, changes: Changes) -> Tuning:
         choices = {key: choice for key, choice in {**self.tuning.choices, **changes}.items() if choice}
-        return Tuning(choices, self.tuning.log)
+        return dataclasses.replace(self.tuning, choices=choices)
 
 
 def _side(artifact: Artifact, by_name: Side) -> Side:

@@ -26,6 +26,16 @@ class KernelGain:
 
 
 @dataclass(frozen=True)
+class Switch:
+    """An option that was tried the other way, on the whole model."""
+
+    option: str
+    on: bool
+    ratio: float | None  # of the model's time to its time before; None if it broke or was wrong
+    kept: bool
+
+
+@dataclass(frozen=True)
 class Tuned:
     """What became of one workload on one device."""
 
@@ -35,6 +45,7 @@ class Tuned:
     before_ms: float | None = None  # the model's time; None if there was nothing to tune
     after_ms: float | None = None  # the same, less what the changes saved
     changes: tuple[KernelGain, ...] = ()
+    switches: tuple[Switch, ...] = ()
     searched: tuple[str, ...] = ()  # the keys of the kernels that had trials
     trials: int = 0
     failed: int = 0

@@ -42,6 +42,18 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class Option:
+    """A graph pass that tuning may switch on or off for a model. Records know it by its name."""
+
+    name: str
+    run: Callable[[Graph], None]
+    usual: bool = True
+
+
+Pass = Callable[[Graph], None] | Option
+
+
+@dataclass(frozen=True)
 class Backend:
     image_order: Shape  # the layout of (batch, channel, y, x), outermost axis first
     machine: Callable[[Any, str], Any]  # (TVM target, precision) → the facts that rules choose by
@@ -55,7 +67,7 @@ class Backend:
     thin_rows: Callable[[Any], int] = lambda machine: 0
     adapt: Callable[[Plan, Any], Plan] = lambda plan, machine: plan  # may change how tensors are stored
     # machine → graph passes that make primitives which only this backend has rules for
-    passes: Callable[[Any], Iterable[Callable[[Graph], None]]] = lambda machine: ()
+    passes: Callable[[Any], Iterable[Pass]] = lambda machine: ()
     # (machine, batch) → the machine as both phases of a language model see it
     generating: Callable[[Any, int], Any] = lambda machine, batch: machine
 

@@ -1,6 +1,7 @@
-"""The kernels of a model that tuning can work on. This runs in a build's child process."""
+"""The kernels and options of a model that tuning can work on. This runs in a build's child process."""
 
 import contextlib
+import copy
 import dataclasses
 import io
 import pickle
@@ -12,12 +13,14 @@ from orch_worker.host import locks
 from orch_worker.host.child import Link
 from orchestrator.compiler import build
 from orchestrator.compiler.errors import explained
+from orchestrator.compiler.graph.load import load
 from orchestrator.compiler.graph.plan import Convert, Launch
 from orchestrator.compiler.key import kernel_key
 from orchestrator.compiler.lower import metaschedule
 from orchestrator.compiler.lower.assemble import assemble
-from orchestrator.compiler.records import Choice
+from orchestrator.compiler.records import Choice, Options, Tuning
 from orchestrator.compiler.schedules import BACKENDS, candidates, loop_nests, traces
+from orchestrator.compiler.schedules.backend import Option
 from orchestrator.compiler.search.values import DesignSpace, TuningTask
 from orchestrator.compiler.target.resolve import resolve
 from orchestrator.values import Target
@@ -25,7 +28,7 @@ from orchestrator.values import Target
 _MAX_PER_RULE = 1500  # candidates further down a rule's ranking are never worth a trial
 
 
-def run(link: Link, graph: Path, target: Target, precision: str, log: Any) -> list[DesignSpace]:
+def run(link: Link, graph: Path, target: Target, precision: str, tuning: Tuning) -> list[DesignSpace]:
     """The design space of each tunable kernel.
 
     With a log that covers anything, the kernels are those of TVM's own pipeline that it misses.
@@ -37,16 +40,38 @@ def run(link: Link, graph: Path, target: Target, precision: str, log: Any) -> li
         warnings.catch_warnings(action="ignore"),
         explained("TVM cannot compile the model"),
     ):
-        resolved = resolve(target)
+        resolved, log = resolve(target), tuning.log
         if log and (tasks := metaschedule.tasks(build.read_whole(graph), resolved, precision, log, {})):
             return [_generic(task.kernel.key, task.plain, task.present) for task in tasks if not task.in_log]
-        return _ruled(graph, resolved, precision) if resolved.kind.name in BACKENDS else []
+        return _ruled(graph, resolved, precision, tuning.options) if resolved.kind.name in BACKENDS else []
 
 
-def _ruled(path: Path, target: Any, precision: str) -> list[DesignSpace]:
+def switches(link: Link, path: Path, target: Target, precision: str, options: Options) -> Options:
+    """The options that make a difference to this model, each with the setting that it does not have."""
+    locks.occupy_one_core()
+    link.tell("started")
+    backend, found = build.backend_of(resolved := resolve(target)), {}
+    with warnings.catch_warnings(action="ignore"), explained("TVM cannot compile the model"):
+        graph = load(build.read(path))
+        for each in build.passes(backend, backend.machine(resolved, precision)):
+            if not isinstance(each, Option):
+                each(graph)
+                continue
+            is_on, tried = options.get(each.name, each.usual), copy.copy(graph)
+            vars(tried).update(
+                {name: copy.copy(held) for name, held in vars(graph).items() if name != "serials"}
+            )
+            each.run(tried)
+            if [node.outputs for node in tried.nodes] != [node.outputs for node in graph.nodes]:
+                found[each.name] = not is_on
+            graph = tried if is_on else graph
+    return found
+
+
+def _ruled(path: Path, target: Any, precision: str, options: Options) -> list[DesignSpace]:
     backend = build.backend_of(target)
     machine, spaces = backend.machine(target, precision), {}
-    graph, plan = build.planned(build.read(path), backend, machine)
+    graph, plan = build.planned(build.read(path), backend, machine, options)
     for step in backend.adapt(plan, machine).steps:
         if isinstance(step, Launch) and (key := kernel_key(step.spec, precision)) not in spaces:
             subject = TuningTask(

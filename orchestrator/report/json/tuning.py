@@ -20,6 +20,10 @@ def tuned_record(tuned: Tuned) -> dict[str, Any]:
         "searched": list(tuned.searched),
         "before_ms": tuned.before_ms,
         "after_ms": tuned.after_ms,
+        "switches": [
+            {"option": each.option, "on": each.on, "ratio": each.ratio, "kept": each.kept}
+            for each in tuned.switches
+        ],
         "changes": [
             {
                 **_kernel_record(each.kernel),

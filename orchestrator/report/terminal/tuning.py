@@ -1,5 +1,6 @@
 """Tuning's results as tables, and as JSON."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
@@ -8,7 +9,7 @@ from orchestrator.compiler.records import META, STOCK_KEY, TuningRecord
 from orchestrator.report.terminal.layout import Grid, Line
 from orchestrator.text import number, short_time, times, workload_label
 from orchestrator.tuning.coverage import Coverage
-from orchestrator.tuning.values import WORTHWHILE, Tuned
+from orchestrator.tuning.values import WORTHWHILE, Switch, Tuned
 from orchestrator.values import Kernel, Workload
 
 _KEY = 8  # characters of a key that tell kernels apart
@@ -21,6 +22,7 @@ def tuned_summary(results: Sequence[Tuned]) -> RenderableType:
         if each.before_ms is None or each.after_ms is None:
             parts += [Line("No kernel is left to tune."), Line()]
             continue
+        parts += [Line(_switch(switch)) for switch in each.switches]
         counts = [f"{_counted(each.trials, 'trial')} of {_counted(len(each.searched), 'kernel')}"]
         counts += [f"{each.failed} failed or wrong"] * bool(each.failed)
         counts += [f"{each.resumed} more from earlier tunes"] * bool(each.resumed)
@@ -35,13 +37,20 @@ def tuned_summary(results: Sequence[Tuned]) -> RenderableType:
             }
             for change in each.changes
         ]
-        saved = 1 - each.after_ms / each.before_ms
+        switched = math.prod(switch.ratio or 1 for switch in each.switches if switch.kept)
+        saved = 1 - each.after_ms / each.before_ms / switched
         gain = f"{_counted(len(rows), 'kernel')} faster, by {saved:.1%} of the model's time"
         nothing = "none is confirmed faster yet" if each.unconfirmed else "none beat the present kernels"
         parts.append(Line(f"{', '.join(counts)}; {gain if rows else nothing}."))
         right = ("calls", "before ms", "after ms", "time")
         parts += [Grid(rows, right, ("kernel", "rule", "operators"))] * bool(rows) + [Line()]
     return Group(*parts)
+
+
+def _switch(switch: Switch) -> str:
+    tried = f"{'With' if switch.on else 'Without'} {switch.option.replace('_', ' ')}"
+    took = f"takes {times(switch.ratio)} the time" if switch.ratio else "fails"
+    return f"{tried}, the model {took}; {'kept' if switch.kept else 'dropped'}."
 
 
 def tuned_notes(results: Sequence[Tuned]) -> Iterator[str]:

@@ -1,12 +1,11 @@
 """The CPU backend. Images are channels-last, so that vectors run along channels."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from orchestrator.compiler.graph import layouts, logic, packing, volumes
+from orchestrator.compiler.graph import layouts, logic, packing, transformers, volumes
 from orchestrator.compiler.graph.attention import find_attention
-from orchestrator.compiler.graph.ir import Graph
-from orchestrator.compiler.schedules.backend import Backend, Rule
+from orchestrator.compiler.schedules.backend import Backend, Option, Pass, Rule
 from orchestrator.compiler.schedules.cpu import (
     attention,
     caches,
@@ -25,10 +24,14 @@ from orchestrator.compiler.schedules.cpu import (
 from orchestrator.compiler.schedules.cpu.machine import Machine
 
 
-def _passes(machine: Machine | None) -> Iterator[Callable[[Graph], None]]:
-    yield from (logic.rewrite_logic, volumes.rewrite_volumes, find_attention)
+def _passes(machine: Machine | None) -> Iterator[Pass]:
+    yield from (logic.rewrite_logic, volumes.rewrite_volumes)
+    yield Option("fused_attention", find_attention)
     halves, step_rows = (machine.halves, machine.step_rows) if machine else ((), 0)
-    yield from (packing.pack_weights(halves, math.inf, step_rows), layouts.fuse_past_views)
+    yield packing.pack_weights(halves, math.inf, step_rows)
+    yield Option("merged_products", transformers.merge_products, usual=False)
+    yield Option("gathered_windows", layouts.gather_shuffled_rows, usual=False)
+    yield layouts.fuse_past_views
 
 
 BACKEND = Backend(

@@ -1,11 +1,10 @@
 """The CUDA backend. Images are channels-last, so that loads run along channels."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from orchestrator.compiler.graph import layouts, logic, packing, scatters, transformers, volumes
 from orchestrator.compiler.graph.attention import find_attention
-from orchestrator.compiler.graph.ir import Graph
-from orchestrator.compiler.schedules.backend import Backend, Rule
+from orchestrator.compiler.schedules.backend import Backend, Option, Pass, Rule
 from orchestrator.compiler.schedules.cuda import (
     attention,
     caches,
@@ -27,16 +26,19 @@ from orchestrator.compiler.schedules.cuda import (
 from orchestrator.compiler.schedules.cuda.machine import Machine
 
 
-def _passes(machine: Machine | None) -> Iterator[Callable[[Graph], None]]:
+def _passes(machine: Machine | None) -> Iterator[Pass]:
     yield from (logic.rewrite_logic, volumes.rewrite_volumes, scatters.rewrite_scatters)
     yield from (transformers.find_rms_norms, transformers.find_rotary_embeddings)
     # Our attention cannot use Volta's tensor cores, and separate products can.
-    if not (machine and machine.tensor_cores and machine.capability < 75):
-        yield find_attention
+    volta = bool(machine and machine.tensor_cores and machine.capability < 75)
+    yield Option("fused_attention", find_attention, usual=not volta)
     yield packing.pack_weights((), packing.FEW_ROWS)
-    yield from (transformers.merge_products, layouts.gather_shuffled_rows, layouts.fuse_past_views)
-    if machine and machine.warpgroups:
-        yield layouts.pad_thin_images(2 if machine.half else 1)
+    yield Option("merged_products", transformers.merge_products)
+    yield Option("gathered_windows", layouts.gather_shuffled_rows)
+    yield layouts.fuse_past_views
+    warpgroups = bool(machine and machine.warpgroups)
+    rows = 2 if machine and warpgroups and machine.half else 1
+    yield Option("padded_image", layouts.pad_thin_images(rows), usual=warpgroups)
 
 
 BACKEND = Backend(

@@ -13,7 +13,7 @@ import onnx.inliner
 from orch_worker import decoders
 from orch_worker.weights import has_external_data, read_graph
 from orchestrator.compiler.errors import explained
-from orchestrator.compiler.graph import patterns, requantize
+from orchestrator.compiler.graph import attention, patterns, requantize
 from orchestrator.compiler.graph.integers import rewrite_quantized
 from orchestrator.compiler.graph.ir import Graph
 from orchestrator.compiler.graph.load import load
@@ -40,6 +40,7 @@ _PASSES = (
     patterns.fold_conv_pads,
     patterns.fold_conv_scales,
     patterns.find_layer_norms,
+    attention.unflatten_softmaxes,
 )
 
 

@@ -46,7 +46,18 @@ def _attend(e: Editor, first: Node) -> None:
     e.replace(last, [first, *(n for n in (*steps, softmax, *guard) if not isinstance(n.op, Reshape))])
 
 
+def _unflatten(e: Editor, softmax: Node) -> None:
+    """Before opset 13 a softmax took a matrix, so an upgraded model has a reshape on each side of it."""
+    before, after = e.maker(softmax.inputs[0], Reshape), e.only_reader(softmax.output, Reshape)
+    if before and after and softmax.op == Softmax((1,), log=False):
+        shape, flat = e.shapes[after.output], e.shapes[softmax.output]
+        if e.shapes[before.inputs[0]] == shape and shape[-1:] == flat[1:]:
+            e.emit(Softmax((len(shape) - 1,), log=False), before.inputs[:1], shape)
+            e.replace(after, [before, softmax])
+
+
 find_attention = at_each(MatMul, _attend)
+unflatten_softmaxes = at_each(Softmax, _unflatten)
 
 
 def _chain(e: Editor, name: str) -> list[Node]:

@@ -196,15 +196,25 @@ def test_rules_agree_with_onnx_runtime(family, c, target, tmp_path):
     assert {kernel.origin for kernel in kernels} == {"ruled"}
 
 
-def test_each_shortcut_past_a_transpose_joins_the_product_before_it(c, tmp_path):
+def test_each_shortcut_past_a_transpose_joins_the_product_before_it(c, target, tmp_path):
     x = c.op("Conv", c.image(1, 16, 6, 5), c.weights(16, 16, 1, 1))
     for _ in range(3):  # the blocks of a ConvNeXt
         y = c.op("Conv", x, c.weights(16, 1, 3, 3), group=16, pads=[1] * 4)
         y = c.op("MatMul", c.op("Transpose", y, perm=[0, 2, 3, 1]), c.weights(16, 16))
         x = c.op("Add", x, c.op("Transpose", y, perm=[0, 3, 1, 2]))
     c.expect(c.op("GlobalAveragePool", x))
-    adding = [kernel for kernel in c.check(tmp_path) if "Add" in kernel.operators]
+    adding = [kernel for kernel in c.check(tmp_path, target) if "Add" in kernel.operators]
     assert rules(adding) == {"matmul"} and sum(kernel.calls for kernel in adding) == 3
+
+
+@pytest.mark.parametrize(("axis", "fused"), [(3, True), (2, False)])
+def test_attention_is_found_around_the_flattened_softmax_of_an_upgraded_model(
+    axis, fused, c, target, tmp_path
+):
+    scores = c.op("MatMul", c.input(1, 2, 20, 8), c.input(1, 2, 8, 20))
+    weights = c.op("Softmax", c.op("Flatten", scores, axis=axis))
+    c.expect(c.op("MatMul", c.op("Reshape", weights, c.op("Shape", scores)), c.input(1, 2, 20, 8)))
+    assert rules(c.check(tmp_path, target)) == ({"attention"} if fused else {"matmul", "softmax"})
 
 
 def test_vector_functions_are_accurate_over_their_whole_range(c, target, tmp_path):

@@ -503,9 +503,9 @@ def sum_ms(profile: Profile) -> float:
     return sum(calls_ms(profile))
 
 
-def most_saving(kernel: Kernel) -> int:
+def most_saving(kernel: Kernel) -> float:
     """How many times fewer operations than its `flops` a kernel may do."""
-    return 4 if "winograd" in kernel.name else 1
+    return 4 if "winograd" in kernel.name else 8 / 7 if "strassen" in kernel.name else 1
 
 
 def kernel_counts(kernels: Iterable[Kernel]) -> dict[str, int]:

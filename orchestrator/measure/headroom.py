@@ -54,8 +54,8 @@ def _times_fp32(hardware: Mapping[str, Any], precision: str) -> float | None:
 
 
 def flops_of(artifact: Artifact) -> int:
-    """Of one inference. Winograd's method is credited with a quarter, the least that it can do."""
-    return sum(each.calls * each.flops // most_saving(each) for each in artifact.kernels)
+    """Of one inference. A method that saves operations is credited with the least that it can do."""
+    return round(sum(each.calls * each.flops / most_saving(each) for each in artifact.kernels))
 
 
 def has_shares(workload: Workload) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,12 @@ from orchestrator.compiler.graph.ir import Graph
 from orchestrator.compiler.graph.load import load
 from orchestrator.compiler.graph.plan import Plan, plan
 from orchestrator.compiler.graph.rewrites import rewrite
+from orchestrator.compiler.key import plan_key
 from orchestrator.compiler.lower import frontend, metaschedule, stock
 from orchestrator.compiler.lower.assemble import assemble, with_function
 from orchestrator.compiler.lower.export import write_library
 from orchestrator.compiler.lower.weights import Weights
-from orchestrator.compiler.records import UNTUNED, Options, Tuning
+from orchestrator.compiler.records import PLAN, UNTUNED, WHOLE_MODEL, Options, Tuning
 from orchestrator.compiler.schedules import BACKENDS
 from orchestrator.compiler.schedules.backend import Backend, Option, Pass
 from orchestrator.compiler.schedules.cuda import bfloat
@@ -100,8 +102,22 @@ def build(
                 machine = backend.machine(resolved, precision)
                 steps = planned((read if weights else read_whole)(graph), backend, machine, tuning.options)
                 module, kernels = assemble(*steps, backend, resolved, precision, tuning.choices, weights)
+                kernels += _plan_as_kernel(graph, backend.passes(machine), tuning.options, precision)
             write_library(module, target, out, as_stock)
     return kernels
+
+
+def _plan_as_kernel(
+    graph: Path, passes: Iterable[Pass], options: Options, precision: str
+) -> tuple[Kernel, ...]:
+    """Switched options count as one tuned kernel that is never called, so that the run shows as tuned."""
+    switched = [
+        each
+        for each in passes
+        if isinstance(each, Option) and options.get(each.name, each.usual) != each.usual
+    ]
+    names = tuple("no_" * each.usual + each.name for each in switched)
+    return (Kernel(PLAN, "tuned", names, WHOLE_MODEL, 0, 0, plan_key(graph, precision)),) if names else ()
 
 
 def _decoder(

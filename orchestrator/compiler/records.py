@@ -13,6 +13,7 @@ from orchestrator.values import Target, fingerprint
 
 META = "metaschedule"  # the rule of a choice whose parameters are a MetaSchedule trace
 PLAN = "plan"  # the rule of a choice for a whole model, whose parameters are its Options
+WHOLE_MODEL = "the whole model"  # in place of the shapes of a kernel
 STOCK_KEY = "stock-"  # begins the key of every kernel from TVM's own pipeline
 # timed: outputs not yet checked. checked: right, and timed again. kept, dropped: measured inside the model.
 TrialStatus = Literal["timed", "checked", "kept", "dropped", "wrong", "failed"]
@@ -47,7 +48,8 @@ class Tuning:
         """With the options that are recorded for a model. Its key is asked for only if any model has some."""
         plans = {key: choice for key, choice in self.choices.items() if choice.rule == PLAN}
         stored = json.loads(found.params) if plans and (found := plans.get(plan_key())) else None
-        return replace(self, options=stored) if isinstance(stored, dict) else self
+        kept = self.of_kernels(self.choices.keys() - plans.keys())
+        return replace(kept, options=stored) if isinstance(stored, dict) else kept
 
     def of_kernels(self, keys: Iterable[str]) -> "Tuning":
         return replace(self, choices={key: self.choices[key] for key in keys if key in self.choices})

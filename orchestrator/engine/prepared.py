@@ -1,5 +1,6 @@
 """A workload, with all that its runs are built from and held against."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -32,7 +33,7 @@ class Prepared:
     dynamic_graph: Blob | None = None  # of a language model, whose `files.graph` has static phases
 
     def plan_key(self) -> str:
-        return key.plan_key(self.files.graph.path, self.workload.precision)
+        return _plan_key(self.files.graph, self.workload.precision)
 
     def graph_for(self, runtime: str) -> Blob:
         return (RUNTIMES[runtime].decoders == "dynamic" and self.dynamic_graph) or self.files.graph
@@ -44,3 +45,8 @@ class Prepared:
 
     def is_native_to(self, runtime: str) -> bool:
         return self.native is not None and self.native.format == RUNTIMES[runtime].format
+
+
+@functools.cache
+def _plan_key(graph: Blob, precision: str) -> str:
+    return key.plan_key(graph.path, precision)

@@ -52,9 +52,9 @@ class CandidateBuilder:
         copy = TuningTask("ballast", Spec(Map(), (_BALLAST,), _BALLAST))
         return self._compile(copy, [None], until)[None]
 
-    def switches(self, graph: Path, options: Options, until: Deadline) -> Options:
+    def switches(self, graph: Path, options: Options) -> Options:
         arguments = graph, self._setup.target, self._setup.precision, options
-        return _call(self._processes, until, math.inf, entries.FIND_SWITCHES, *arguments)
+        return _call(self._processes, lambda: math.inf, math.inf, entries.FIND_SWITCHES, *arguments)
 
     def propose(
         self, subject: TuningTask, history: Sequence[Trial], count: int, until: Deadline

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.compiler.records import Hardware, TuningRecord
+from orchestrator.compiler.records import PLAN, Hardware, TuningRecord
 from orchestrator.compiler.search.values import DesignSpace
 from orchestrator.values import Kernel, Workload
 
@@ -45,7 +45,7 @@ def of(
         searchable = None if space is None or space.is_empty else space
         state: State
         if kernel.origin == "tuned":
-            state = "tuned" if space else "logged"
+            state = "tuned" if space or kernel.name == PLAN else "logged"
         elif not searchable:
             state = "fixed"
         elif record:

@@ -19,11 +19,6 @@ from orchestrator.tuning.values import KernelGain, Tuned
 from orchestrator.values import Kernel, Workload
 
 
-def rules_hash() -> str:
-    """Stored trials count only while this is the same."""
-    return source_hash(Path(compiler.__file__).with_name("schedules"))
-
-
 class SearchState:
     """The kernels' searches. Threads may share one, and hold `turn` to touch a search."""
 
@@ -37,7 +32,7 @@ class SearchState:
     ) -> None:
         """Resume the searches from their stored trials. `limit` is the most candidates to try."""
         self._store, self._hardware, self._model, self._left = store, hardware, model, limit
-        self._code = rules_hash()
+        self._code = source_hash(Path(compiler.__file__).with_name("schedules"))
         self.searches = {search.kernel.key: search for search in searches}
         self.turn = threading.RLock()
         self.tried: set[tuple[str, Choice]] = set()  # in this tune

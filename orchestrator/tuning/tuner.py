@@ -110,7 +110,7 @@ def tune(
         if switching and not options.only_missing:
             session.report(Progress(subject, "tune", "fusions and layouts"))
             until = time.monotonic() + _PLAN_SHARE * (end - time.monotonic())
-            switches = plans.search(validator, recorded, session.store.tuning, hardware, until)
+            switches = tuple(plans.search(validator, session.store.tuning, hardware, until))
         if gains := [each.ratio for each in switches if each.kept and each.ratio]:  # so the kernels are new
             found = Tuned(workload, device.name, hardware)
             with contextlib.suppress(OutOfTimeError):

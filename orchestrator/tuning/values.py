@@ -31,8 +31,9 @@ class Switch:
 
     option: str
     on: bool
-    ratio: float | None  # of the model's time to its time before; None if it broke or was wrong
-    kept: bool
+    ratio: float | None = None  # of the model's time to its time before
+    kept: bool = False
+    error: str | None = None  # why it has no ratio
 
 
 @dataclass(frozen=True)

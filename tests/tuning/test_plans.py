@@ -1,5 +1,6 @@
 """Options for a whole model: which of them matter, that each is right, and that a record reaches a build."""
 
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -54,14 +55,22 @@ def kernels_with(options, folder, monkeypatch, *arguments, **keywords):
 def test_only_the_options_that_change_a_model_are_tried(target, expected, tmp_path, monkeypatch):
     monkeypatch.setattr("orch_worker.host.locks.occupy_one_core", lambda: None)
     path, target = windowed().save(tmp_path / "windowed.onnx"), from_config(target)
-    assert switches(Mock(), path, target, "fp32", {}) == expected
-    assert switches(Mock(), path, target, "fp32", expected) == {name: not on for name, on in expected.items()}
+    usual = {name: not on for name, on in expected.items()}
+    assert (
+        switches(Mock(), path, target, "fp32", {})
+        == switches(Mock(), path, target, "fp32", expected)
+        == usual
+    )
     (c := Cases()).expect(c.op("MatMul", c.input(4, 16), c.weights(16, 16)))
     assert switches(Mock(), c.save(tmp_path / "plain.onnx"), target, "fp32", {}) == {}
 
 
 def test_a_cpus_options_are_right(tmp_path, monkeypatch):
     kernels = kernels_with(ON_A_CPU, tmp_path, monkeypatch)
+    assert (kernels[-1].origin, kernels[-1].operators) == (
+        "tuned",
+        ("no_fused_attention", "merged_products", "gathered_windows"),
+    )
     assert rules(kernels) >= {"softmax", "gather"} and "attention" not in rules(kernels)
 
 
@@ -98,7 +107,7 @@ def test_an_option_must_win_surely_and_by_more_than_two_copies_differ(ratio, spr
 
 
 @pytest.mark.slow
-def test_a_recorded_plan_is_used_until_a_tune_beats_it_and_no_option_is_tried_twice(tmp_path):
+def test_a_recorded_plan_counts_as_tuned_until_a_tune_beats_it_and_a_loser_is_not_tried_again(tmp_path):
     c = Cases()  # stored apart, these scores take several times as long
     scores = c.op(
         "MatMul", c.input(1, 2, 1024, 8), c.op("Transpose", c.input(1, 2, 1024, 8), perm=[0, 1, 3, 2])
@@ -110,17 +119,26 @@ def test_a_recorded_plan_is_used_until_a_tune_beats_it_and_no_option_is_tried_tw
     put_record(key, Choice.of(PLAN, ["nonsense"]))
     assert rules(artifact(model).kernels) == {"attention"}
     put_record(key, Choice.of(PLAN, {"fused_attention": False, "unknown": True}))
-    assert rules(artifact(model).kernels) == {"matmul", "softmax"}
-    assert len(orch_json("tuning", "coverage", model)["coverage"][0]["kernels"]) == 3
-
-    tuned = tune(model, "--trials", "3")
-    assert [(each["option"], each["on"], each["kept"]) for each in tuned["switches"]] == [
-        ("fused_attention", True, True)
-    ]
-    assert tuned["after_ms"] < 0.98 * tuned["before_ms"] and tuned["trials"] == 3
-    assert rules(artifact(model).kernels) == {"attention"}
-    assert tune(model, "--trials", "1")["switches"] == []
-
+    runs = orch_json("submit", model, "--schedule", "auto,default", "--max-time", "0.05")["runs"]
+    assert [(run["kernels"]["tuned"], run["kernels"]["ruled"]) for run in runs] == [(1, 3), (0, 1)]
+    (found,) = orch_json("tuning", "coverage", model)["coverage"]
+    assert [each["key"] for each in found["kernels"] if each["state"] == "tuned"] == [key]
+    (profile,) = orch_json("profile", "--run", runs[0]["id"], "--max-time", "0.05")["profiles"]
+    assert len(profile["kernels"]) == 3
+    orch("build", model, "-o", "built")
+    (deployed,) = orch_json("submit", *Path("built").iterdir(), "--max-time", "0.05")["runs"]
+    assert deployed["kernels"]["tuned"] == 1
+    orch("export", "-o", "runs.json")
+    orch("import", "runs.json", "--db", "other.db")
     orch("tuning", "export", "-o", "records.json")
-    orch("tuning", "delete", "--kernel", key)
-    assert orch_json("tuning", "import", "records.json")["added"] == 1
+
+    for _ in range(2):  # the second time, the record comes back by an import
+        tuned = tune(model, "--trials", "3")
+        (switch,) = tuned["switches"]
+        assert (switch["option"], switch["on"], switch["kept"]) == ("fused_attention", True, True)
+        assert tuned["after_ms"] < 0.98 * tuned["before_ms"] and tuned["trials"] == 3
+        assert rules(artifact(model).kernels) == {"attention"}
+        (record,) = orch_json("tuning", "list", "--kernel", key)["records"]
+        assert (record["rule"], record["tuned_ms"]) == (None, None)
+        assert tune(model, "--trials", "1")["switches"] == []
+        assert orch_json("tuning", "import", "records.json")["replaced"] == 1

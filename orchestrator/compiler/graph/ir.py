@@ -124,6 +124,13 @@ class Graph:
     serials: Iterator[int] = field(default_factory=itertools.count)  # for the names that expansions make
     guards: list[str] = field(default_factory=list)  # outputs of nodes that must run, though none reads them
 
+    def copy(self) -> "Graph":
+        """One that a pass can change by itself. The arrays are shared."""
+        tables: dict[str, Any] = {
+            name: held.copy() for name, held in vars(self).items() if isinstance(held, list | dict)
+        }
+        return Graph(**vars(self) | tables)
+
     def declare(self, shape: Iterable[int], dtype: str = "float32", name: str | None = None) -> str:
         name = name or f"\0{len(self.shapes)}"  # no exporter writes such a name
         self.shapes[name], self.dtypes[name] = tuple(map(int, shape)), dtype

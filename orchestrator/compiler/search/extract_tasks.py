@@ -1,7 +1,6 @@
 """The kernels and options of a model that tuning can work on. This runs in a build's child process."""
 
 import contextlib
-import copy
 import dataclasses
 import io
 import pickle
@@ -47,7 +46,7 @@ def run(link: Link, graph: Path, target: Target, precision: str, tuning: Tuning)
 
 
 def switches(link: Link, path: Path, target: Target, precision: str, options: Options) -> Options:
-    """The options that make a difference to this model, each with the setting that it does not have."""
+    """The options that make a difference to this model, each with its usual setting."""
     locks.occupy_one_core()
     link.tell("started")
     backend, found = build.backend_of(resolved := resolve(target)), {}
@@ -57,14 +56,10 @@ def switches(link: Link, path: Path, target: Target, precision: str, options: Op
             if not isinstance(each, Option):
                 each(graph)
                 continue
-            is_on, tried = options.get(each.name, each.usual), copy.copy(graph)
-            vars(tried).update(
-                {name: copy.copy(held) for name, held in vars(graph).items() if name != "serials"}
-            )
-            each.run(tried)
+            each.run(tried := graph.copy())
             if [node.outputs for node in tried.nodes] != [node.outputs for node in graph.nodes]:
-                found[each.name] = not is_on
-            graph = tried if is_on else graph
+                found[each.name] = each.usual
+            graph = tried if options.get(each.name, each.usual) else graph
     return found
 
 

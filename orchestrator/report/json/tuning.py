@@ -21,7 +21,13 @@ def tuned_record(tuned: Tuned) -> dict[str, Any]:
         "before_ms": tuned.before_ms,
         "after_ms": tuned.after_ms,
         "switches": [
-            {"option": each.option, "on": each.on, "ratio": each.ratio, "kept": each.kept}
+            {
+                "option": each.option,
+                "on": each.on,
+                "ratio": each.ratio,
+                "kept": each.kept,
+                "error": each.error,
+            }
             for each in tuned.switches
         ],
         "changes": [

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 
-from orchestrator.compiler.records import META, STOCK_KEY, TuningRecord
+from orchestrator.compiler.records import META, PLAN, STOCK_KEY, TuningRecord
 from orchestrator.report.terminal.layout import Grid, Line
 from orchestrator.text import number, short_time, times, workload_label
 from orchestrator.tuning.coverage import Coverage
@@ -41,7 +41,14 @@ def tuned_summary(results: Sequence[Tuned]) -> RenderableType:
         saved = 1 - each.after_ms / each.before_ms / switched
         gain = f"{_counted(len(rows), 'kernel')} faster, by {saved:.1%} of the model's time"
         nothing = "none is confirmed faster yet" if each.unconfirmed else "none beat the present kernels"
-        parts.append(Line(f"{', '.join(counts)}; {gain if rows else nothing}."))
+        searched = each.trials or each.resumed or not each.switches
+        parts.append(
+            Line(
+                f"{', '.join(counts)}; {gain if rows else nothing}."
+                if searched
+                else "No kernel was searched."
+            )
+        )
         right = ("calls", "before ms", "after ms", "time")
         parts += [Grid(rows, right, ("kernel", "rule", "operators"))] * bool(rows) + [Line()]
     return Group(*parts)
@@ -49,8 +56,9 @@ def tuned_summary(results: Sequence[Tuned]) -> RenderableType:
 
 def _switch(switch: Switch) -> str:
     tried = f"{'With' if switch.on else 'Without'} {switch.option.replace('_', ' ')}"
-    took = f"takes {times(switch.ratio)} the time" if switch.ratio else "fails"
-    return f"{tried}, the model {took}; {'kept' if switch.kept else 'dropped'}."
+    if switch.ratio is None:
+        return f"{tried}: not timed, as {switch.error}."
+    return f"{tried}: {times(switch.ratio)} the time, so it is {'kept' if switch.kept else 'dropped'}."
 
 
 def tuned_notes(results: Sequence[Tuned]) -> Iterator[str]:
@@ -122,6 +130,8 @@ def _short(key: str) -> str:
 
 
 def _rule(record: TuningRecord) -> str:
+    if record.choice and record.choice.rule == PLAN:
+        return f"{PLAN} {record.choice.params}"
     return (
         "default"
         if not record.choice

@@ -52,53 +52,40 @@ def pack(spec: Spec, tiling: Tiling, weights: Array) -> Array:
 
 
 def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
-    tile, rows, columns, depth = (
-        tiling.tile,
-        spec.out.shape[0],
-        spec.out.shape[1] // 2,
-        spec.inputs[0].shape[1] // 2,
-    )
-    pairs, panels = ceil_div(rows, 2), tile.panels(columns)
-    count, pitch = min(tiling.block * tile.rows, pairs), (ceil_div(depth, LINE) | 1) * LINE
+    tile, rows = tiling.tile, spec.out.shape[0]
+    pairs, columns, depth = ceil_div(rows, 2), spec.out.shape[1] // 2, spec.inputs[0].shape[1] // 2
+    count, panels = min(tiling.block * tile.rows, pairs), tile.panels(columns)
+    pitch = (ceil_div(depth, LINE) | 1) * LINE  # an odd number of lines spreads rows over the cache's sets
     code = KernelCode(spec, panels * _PRODUCTS * depth * tile.width)
 
     with code.loop(ceil_div(pairs, count)) as block:
-        first, left = code.let(start_of(block, count, pairs)), code.scratch(_PRODUCTS * count * pitch)
+        first = code.let(start_of(block, count, pairs))
+        left = code.scratch(_PRODUCTS * count * pitch)
         with code.loop(count, parallel=True) as pair:
             both = [code.let(least(2 * (first + pair) + odd, rows - 1)) for odd in (0, 1)]
             for k, lanes in code.strips(depth, tile.lanes):
-                quarters = [
-                    code.let(code.read([row, k + half], -1, lanes)) for row in both for half in (0, depth)
-                ]
+                places = ([row, k + half] for row in both for half in (0, depth))
+                quarters = [code.let(code.read(at, -1, lanes)) for at in places]
                 for product, factors in enumerate(_LEFT):
                     code.store(left, (product * count + pair) * pitch + k, combine(factors, quarters))
 
         with code.loop(panels, parallel=True) as panel:
-            products, column = code.scratch(count * _PRODUCTS * tile.width), tile.column(panel, 0, columns)
+            products, span = code.scratch(count * _PRODUCTS * tile.width), _PRODUCTS * tile.width
             with code.grid(_PRODUCTS, tiling.block) as (product, turn):
-                pair, number = (
-                    code.let(start_of(turn, tile.rows, count)),
-                    code.let(panel * _PRODUCTS + product),
-                )
+                pair = code.let(start_of(turn, tile.rows, count))
+                number = code.let(panel * _PRODUCTS + product)
                 sums = tiles.Sums(code, tile)
                 with code.loop(depth) as k:
                     sums.prefetch(code.weights, number, depth, k, turn, tiling.block)
                     at = (product * count + pair) * pitch + k
                     sums.step_packed(left, at, tile.spaced(pitch), code.weights, number * depth + k)
-                sums.store(
-                    products, lambda r, v: ((pair + r) * _PRODUCTS + product) * tile.width + v * tile.lanes
-                )
+                sums.store(products, lambda r, v: (pair + r) * span + product * tile.width + v * tile.lanes)
             with code.loop(count) as pair:
-                places = ((pair * _PRODUCTS + product) * tile.width for product in range(_PRODUCTS))
-                found, result = (
-                    [code.let(load(products, at, tile.width)) for at in places],
-                    code.local(4 * tile.width),
-                )
+                found = [load(products, pair * span + at, tile.width) for at in range(0, span, tile.width)]
+                result = code.local(4 * tile.width)
                 for quarter, signs in enumerate(_RESULT):
                     code.store(result, quarter * tile.width, combine(signs, found))
                 with code.grid(2, 2) as (odd, half), code.when((row := 2 * (first + pair) + odd) < rows):
-                    code.finish(
-                        load(result, (2 * odd + half) * tile.width, tile.width),
-                        [row, half * columns + column],
-                    )
+                    value = load(result, (2 * odd + half) * tile.width, tile.width)
+                    code.finish(value, [row, half * columns + tile.column(panel, 0, columns)])
     return code.done()

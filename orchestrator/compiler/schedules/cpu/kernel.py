@@ -10,7 +10,7 @@ from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.compiler.schedules.cpu.code import Code, Expr, cast, flat_buffer, lanes_of, load, splat
 from orchestrator.compiler.schedules.cpu.functions import FUNCTIONS, quantize_to_store
 
-_FAR_FROM = 64 * 1024  # floats; a smaller tensor is likely to be in a near cache
+_FAR_FROM = 16 * 1024  # floats; a smaller tensor is likely to be in a near cache
 _LONG = ("erf", "exp", "sigmoid", "tanh")
 _QUANTIZED = ("int8", "uint8", "int16", "uint16")
 

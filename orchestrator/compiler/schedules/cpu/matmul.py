@@ -82,6 +82,10 @@ def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
             else:
                 if tiling.prefetch:
                     sums.prefetch(packed, number, depth, k, turn, tiling.block)
+                if code.is_far(left, axis=-1) and left.strides[-2] == left.shape[-1] and rows > tile.rows:
+                    # The next tile's rows, which are too short for the CPU to see them coming.
+                    ahead = left.at([*b, first + tile.rows, 0]) + k * (tile.rows * spec.per_word)
+                    code.prefetch(code.inputs[0], ahead)
                 sums.step_from(code.inputs[0], at, offsets, packed, tile.start(number, depth, k))
         sums.finish(panel, columns, lambda row, column: [*b, first + row, column])
     return code.done()

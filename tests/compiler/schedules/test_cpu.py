@@ -217,6 +217,12 @@ def test_attention_is_found_around_the_flattened_softmax_of_an_upgraded_model(
     assert rules(c.check(tmp_path, target)) == ({"attention"} if fused else {"matmul", "softmax"})
 
 
+def test_fast_math_does_not_cancel_the_rounding_in_exp(c, target, tmp_path):
+    x = c.input(100)
+    c.expect(c.op("Exp", x), c.op("Sigmoid", x))
+    c.check(tmp_path, f"{target} -fast-math")
+
+
 def test_vector_functions_are_accurate_over_their_whole_range(c, target, tmp_path):
     from scipy import special
 

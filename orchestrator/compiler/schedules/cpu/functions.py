@@ -8,7 +8,6 @@ from tvm import tirx
 from orchestrator.compiler.schedules.cpu.code import Code, Expr, cast, fma, lanes_of, splat
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits of a float
-_LN2_HIGH = 355 / 512  # has few bits, so that its multiples are exact
 _EXP_LOW, _EXP_HIGH = -86.5, 89.0  # below, exp is flushed to 0; above, it is infinite
 _EXP_EVEN, _EXP_ODD = (
     12.0301422,
@@ -41,33 +40,31 @@ def _polynomial(x: Expr, terms: Sequence[float]) -> Expr:
     return total
 
 
-def _reduced(code: Code, x: Expr) -> tuple[Expr, Expr]:
-    """The integer n and the small r with which x = n ln 2 + r."""
-    x = code.let(x)
-    rounded = code.let(fma(x, 1 / math.log(2), _ROUNDER))
-    # Through integers, so that no fast-math option can cancel the rounder.
-    integers = str(x.ty.dtype).replace("float", "int")
-    power = code.let(tirx.reinterpret(integers, rounded) - 0x4B400000)
-    n = code.let(tirx.Cast(x.ty, power))
-    return power, code.let(fma(n, _LN2_HIGH - math.log(2), fma(n, -_LN2_HIGH, x)))
+def _reduced(code: Code, x: Expr, sign: int, shift: int) -> tuple[Expr, Expr]:
+    """2**(sign * n + shift) and the small r, for the integer n with which x = n ln 2 + r."""
+    x, rounder = code.let(x), _ROUNDER + 127 + shift  # so that the low bits are a float's exponent
+    # The fence keeps a fast-math option from cancelling the rounder.
+    rounded = tirx.call_llvm_pure_intrin(x.ty, "llvm.arithmetic.fence", fma(x, sign / math.log(2), rounder))
+    bits = tirx.reinterpret(str(x.ty.dtype).replace("float", "int"), rounded := code.let(rounded))
+    r = fma(rounded - _like(x, rounder), -sign * math.log(2), x)
+    return tirx.reinterpret(x.ty, bits << splat(23, lanes_of(x), "int32")), code.let(r)
 
 
 def exp(code: Code, x: Expr) -> Expr:
     """2**n * exp(r), for which a short series is exact enough."""
     x = code.let(x)
-    power, r = _reduced(code, minimum(maximum(x, _EXP_LOW), _EXP_HIGH))
     # Twice the series by half the power, since 2**128 is not a float.
-    half_power = tirx.reinterpret(x.ty, (power + 126) * (1 << 23))
+    half_power, r = _reduced(code, minimum(maximum(x, _EXP_LOW), _EXP_HIGH), 1, -1)
     result = _polynomial(r, [2 / math.factorial(i) for i in range(7)]) * half_power
     return tirx.Select(x < _like(x, _EXP_LOW), _like(x, 0), result)
 
 
 def _sigmoid(code: Code, x: Expr) -> Expr:
     """exp(r) is a ratio here, which shares the one division. Far below 0 the divisor overflows, to give 0."""
-    power, r = _reduced(code, minimum(maximum(x, -88.0), 30.0))
+    inverse_power, r = _reduced(code, minimum(maximum(x, -88.0), 30.0), -1, 0)
     even = code.let(fma(r, r, _EXP_EVEN))
     above, below = code.let(fma(r, _EXP_ODD, even)), fma(r, -_EXP_ODD, even)
-    return above / fma(tirx.reinterpret(x.ty, (127 - power) * (1 << 23)), below, above)
+    return above / fma(inverse_power, below, above)
 
 
 def _abs(x: Expr) -> Expr:

@@ -1,7 +1,8 @@
-"""Untuned orch against the faster of ONNX Runtime and OpenVINO on this CPU, in paired rounds on one worker.
+"""orch against the faster of ONNX Runtime and OpenVINO on this CPU, in paired rounds on one worker.
 
-    ./run python benchmarks/cpu_speed.py [MODEL...] [--threads 1,2]
+    ./run python benchmarks/cpu_speed.py [MODEL...] [--threads 1,2] [--tune 2m]
 
+orch is untuned, unless --tune gives each case a budget.
 Needs torch, transformers and a C compiler. MiniLM is downloaded from Hugging Face. Around each job on two
 threads, `core_distance.c` times a cache line between the cores, and jobs on far cores get a summary too.
 Exits 1 if a goal is missed.
@@ -33,17 +34,32 @@ def workload(model: str) -> dict[str, object]:
     return {"models": f"{HERE / 'torch_models.py'}:{model}" if model in EXPORTED else model}
 
 
+def fleet(threads: int, scratch: str) -> tuple[Path, Path]:
+    """A config with one device, and a database whose only tuning records are this script's."""
+    (config := Path(scratch, "orch.toml")).write_text(
+        f"[devices.t{threads}]\nworkers = [{{ threads = {threads} }}]\n"
+    )
+    return config, Path(scratch, "orch.db")
+
+
+def tune(options: dict, threads: int, budget: str, scratch: str) -> None:
+    config, db = fleet(threads, scratch)
+    words = ["tune", options["models"], "--budget", budget, "--config", config, "--db", db]
+    words += [
+        f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in options.get("shapes", {}).items()
+    ]
+    subprocess.run([sys.executable, "-m", "orchestrator", *words], check=True, stdout=sys.stderr)
+
+
 def against(
     peers: Sequence[str], name: str, options: dict, threads: int, max_time: float, scratch: str
 ) -> tuple[float, float]:
     """Print a line, and return orch's milliseconds, and their ratio to the fastest peer's."""
-    config, db = Path(scratch, "orch.toml"), Path(scratch, "orch.db")
-    config.write_text(f"[devices.t{threads}]\nworkers = [{{ threads = {threads} }}]\n")
+    config, db = fleet(threads, scratch)
     ours, *others = runs = orchestrator.submit(
         **options,
         devices=f"t{threads}",
         runtimes=["tvm", *peers],
-        schedule="default",
         max_time=max_time,
         config=config,
         db=db,
@@ -72,11 +88,14 @@ def main() -> int:
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--threads", type=lambda text: sorted(map(int, text.split(","))), default="1,2")
     parser.add_argument("--max-time", type=float, default=10)
+    parser.add_argument("--tune", metavar="BUDGET")
     given = parser.parse_args()
     ratios: dict[str, list[float]] = {}
     alone, missed = {}, False
     with tempfile.TemporaryDirectory() as scratch:
         for model, threads in ((model, threads) for model in given.models for threads in given.threads):
+            if given.tune:
+                tune(workload(model), threads, given.tune, scratch)
             before = core_distance(scratch) if threads == 2 else 0
             ms, ratio = against(PEERS, model, workload(model), threads, given.max_time, scratch)
             ratios.setdefault(f"threads {threads}", []).append(ratio)

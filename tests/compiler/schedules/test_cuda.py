@@ -58,7 +58,7 @@ FAMILIES = {
     **cuda_families.FAMILIES,
     layers: {"conv", "matmul", "depthwise", "pool", "concat", "attention", "normalize"},
 }
-del FAMILIES[cpu.winograd_convolutions]
+del FAMILIES[cpu.winograd_convolutions], FAMILIES[cpu.strided_winograd_convolutions]
 FOR_WARPGROUPS = [
     (cuda_families.half_products, "fp16", "warpgroup"),
     (cuda_families.half_products, "tf32", "warpgroup"),

@@ -25,6 +25,7 @@ class _Shuffle:
 def fuse_past_views(graph: Graph) -> None:
     """Move elementwise nodes before a reshape or a transpose that parts them from their input's kernel."""
     e, views = Editor(graph), dict[str, tuple[Node, str]]()  # tensor → the view, and what it is a view of
+    positions = {node.output: position for position, node in enumerate(graph.nodes)}
     for node in graph.nodes:
         if isinstance(node.op, Reshape | Transpose):
             source = e.maker(node.inputs[0])
@@ -33,8 +34,8 @@ def fuse_past_views(graph: Graph) -> None:
         elif isinstance(node.op, Elementwise):
             shape = e.shapes[node.output]
             # The latest, since only the kernel that runs last can take the other inputs as operands.
-            seen = (name for name in reversed(views) if name in node.inputs and e.shapes[name] == shape)
-            view = next((views[name][0] for name in seen), None)
+            seen = [name for name in node.inputs if name in views and e.shapes[name] == shape]
+            view = views[max(seen, key=positions.__getitem__)][0] if seen else None
             others = (e.maker(name) for name in node.inputs if name not in views and e.only_reader(name))
             if view is None or any(each and isinstance(each.op, Core | Elementwise) for each in others):
                 continue  # in the second case, it joins that kernel where it is

@@ -111,11 +111,7 @@ def _plan_as_kernel(
     graph: Path, passes: Iterable[Pass], options: Options, precision: str
 ) -> tuple[Kernel, ...]:
     """Switched options count as one tuned kernel that is never called, so that the run shows as tuned."""
-    switched = [
-        each
-        for each in passes
-        if isinstance(each, Option) and options.get(each.name, each.usual) != each.usual
-    ]
+    switched = [each for each in passes if isinstance(each, Option) and each.is_on(options) != each.usual]
     names = tuple("no_" * each.usual + each.name for each in switched)
     return (Kernel(PLAN, "tuned", names, WHOLE_MODEL, 0, 0, plan_key(graph, precision)),) if names else ()
 
@@ -177,7 +173,7 @@ def planned(
     for each in passes(backend, machine):
         if not isinstance(each, Option):
             each(graph)
-        elif options.get(each.name, each.usual):
+        elif each.is_on(options):
             each.run(graph)
     return graph, plan(graph, backend.image_order)
 

@@ -10,6 +10,7 @@ from orchestrator.compiler.graph.access import Shape
 from orchestrator.compiler.graph.ir import Array, Graph
 from orchestrator.compiler.graph.plan import Plan
 from orchestrator.compiler.graph.specs import WORD, Spec
+from orchestrator.compiler.records import Options
 from orchestrator.values import Origin
 
 PrimFunc = Any  # TVM has no type annotations to check against
@@ -48,6 +49,9 @@ class Option:
     name: str
     run: Callable[[Graph], None]
     usual: bool = True
+
+    def is_on(self, options: Options) -> bool:
+        return options.get(self.name, self.usual)
 
 
 Pass = Callable[[Graph], None] | Option

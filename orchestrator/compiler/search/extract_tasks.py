@@ -59,7 +59,7 @@ def switches(link: Link, path: Path, target: Target, precision: str, options: Op
             each.run(tried := graph.copy())
             if [node.outputs for node in tried.nodes] != [node.outputs for node in graph.nodes]:
                 found[each.name] = each.usual
-            graph = tried if options.get(each.name, each.usual) else graph
+            graph = tried if each.is_on(options) else graph
     return found
 
 

@@ -9,7 +9,6 @@ benchmarks/torch_models.py:llama_3gb, whose goal is a peak under twice its size.
 
 import argparse
 import os
-import platform
 import statistics
 import subprocess
 import sys
@@ -17,6 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from orch_worker import probe
 from orchestrator.compiler.target import targets
 
 MAX_RATIO = 3.0
@@ -73,9 +73,7 @@ def main() -> int:
     parser.add_argument("model", nargs="?", default="resnet50", help="a built-in name or an ONNX file")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    info = Path("/proc/cpuinfo")
-    flags = info.read_text().split() if info.exists() else []
-    target = targets.from_hardware({"arch": platform.machine(), "os": platform.system(), "cpu_flags": flags})
+    target = targets.with_model(targets.from_hardware(cpu := probe.cpu_facts()), [cpu])
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

@@ -504,8 +504,9 @@ def sum_ms(profile: Profile) -> float:
 
 
 def most_saving(kernel: Kernel) -> float:
-    """How many times fewer operations than its `flops` a kernel may do."""
-    return 4 if "winograd" in kernel.name else 8 / 7 if "strassen" in kernel.name else 1
+    """How many times fewer multiplications than its `flops` a kernel may do."""
+    savings = {"winograd": 4, "inner_product": 3 / 2, "strassen": 8 / 7}
+    return next((saving for rule, saving in savings.items() if rule in kernel.name), 1)
 
 
 def kernel_counts(kernels: Iterable[Kernel]) -> dict[str, int]:

@@ -61,10 +61,11 @@ class ResolvedDevice:
         return target_of(self.name, self.stated, self.workers)
 
     def target_at(self, precision: str) -> Target:
-        """For int8, a probed CPU's target also has its dot products."""
-        if precision != "int8" or self.stated:
+        """For int8, a probed CPU's target also has its dot products, and for floats its model."""
+        if self.stated:
             return self.target
-        return targets.with_dot_products(self.target, (each.hardware for each in self.workers))
+        refined = targets.with_dot_products if precision == "int8" else targets.with_model
+        return refined(self.target, (each.hardware for each in self.workers))
 
     @property
     def maps_weights(self) -> bool:

@@ -100,7 +100,7 @@ def build_artifacts(
 def _kinds(session: Session, whole: bool) -> list[_Kind]:
     kinds: list[_Kind] = []
     for device in map(session.resolve, session.names):
-        target, workers = device.target, device.workers
+        target, workers = device.target_at("fp32"), device.workers
         threads = workers[0].threads if workers else None if targets.kind_of(target) == "llvm" else 1
         kind = _Kind(
             target,

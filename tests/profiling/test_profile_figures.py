@@ -37,6 +37,8 @@ def test_a_kernel_has_the_time_of_all_its_calls_and_the_sum_is_not_scaled():
         ("conv_winograd_0", 0.05, None),
         ("strassen_0", 0.27, 10 / 9),
         ("strassen_0", 0.25, None),
+        ("inner_product_0", 0.25, 1.2),
+        ("inner_product_0", 0.15, None),
         ("int8_conv", 0.15, 2),
     ],
 )

@@ -251,6 +251,12 @@ class Spec:
             isinstance(self.core, Conv) and self.inputs[0].shape[1] // self.core.groups % self.per_word == 0
         )
 
+    @property
+    def is_float_matrix_product(self) -> bool:
+        """Whether it multiplies one matrix of floats by a matrix of weights."""
+        by_weights = isinstance(self.core, MatMul) and len(self.inputs) == 1
+        return by_weights and len(self.out.shape) == 2 and not self.integer
+
     def with_accesses(self, accesses: Sequence[Access]) -> "Spec":
         count = len(self.inputs)
         return replace(

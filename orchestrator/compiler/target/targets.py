@@ -33,6 +33,7 @@ DOT_PRODUCTS = {
     "x86-64-v3": ("avx_vnni", "+avxvnni"),
     "generic": ("asimddp", "+dotprod"),
 }
+ZEN = "zen"  # as a target's `model`, it plans x86-64-v4 kernels for AMD's cores
 
 
 def from_config(value: str | Mapping[str, Any]) -> Target:
@@ -83,6 +84,13 @@ def with_dot_products(probed: Target, workers: Iterable[Mapping[str, Any]]) -> T
     if {flag in each.get("cpu_flags", ()) for each in workers} != {True}:
         return probed
     return _target({**table, "mattr": [*table.get("mattr", ()), feature]})
+
+
+def with_model(probed: Target, workers: Iterable[Mapping[str, Any]]) -> Target:
+    """The target for floats. It adds no instruction, so a library still runs on any CPU of its level."""
+    table = json.loads(probed.spec)
+    is_zen = {each.get("cpu_vendor") for each in workers} == {"AuthenticAMD"}
+    return _target({**table, "model": ZEN}) if is_zen and table.get("mcpu") == "x86-64-v4" else probed
 
 
 def known(name: str) -> Target | None:
@@ -145,7 +153,8 @@ def describe(target: Target) -> str:
     if cpu in (None, "generic"):
         cpu = table.get("mtriple", "").partition("-")[0]
     android = "android" if "android" in stated_triple(target) else ""
-    words = [table["kind"], cpu or table.get("device"), android, ",".join(table.get("mattr", ()))]
+    zen = ZEN if table.get("model") == ZEN else ""
+    words = [table["kind"], cpu or table.get("device"), zen, android, ",".join(table.get("mattr", ()))]
     return " ".join(filter(None, words))
 
 

@@ -11,6 +11,7 @@ from orchestrator.compiler.schedules.cpu import (
     caches,
     conv,
     generic,
+    inner_product,
     lowering,
     maps,
     matmul,
@@ -41,6 +42,9 @@ BACKEND = Backend(
         Rule("depthwise", window.choose_depthwise, window.emit, window.pack, window.space_depthwise),
         Rule("winograd", winograd.choose, winograd.emit, winograd.pack, winograd.space),
         Rule("conv", conv.choose, conv.emit, conv.pack, conv.space),
+        Rule(
+            "inner_product", inner_product.choose, inner_product.emit, inner_product.pack, inner_product.space
+        ),
         Rule("matmul", matmul.choose, matmul.emit, matmul.pack, matmul.space),
         Rule("strassen", strassen.choose, strassen.emit, strassen.pack, strassen.space),
         Rule("packed", packed.choose, packed.emit, packed.pack, packed.space),

@@ -1,7 +1,8 @@
 """A writer of flat, explicitly vectorized TIR. An index is a Python int or a TIR expression."""
 
+import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -137,6 +138,15 @@ class Code:
         self._blocks[-1].append(tirx.AllocBuffer(buffer, annotations={"disable_lower_builtin": index(1)}))
         return buffer
 
+    def across_lanes(self, vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+        vector, lanes = self.let(vector), lanes_of(vector)
+        if lanes == 1:
+            return vector
+        if lanes % 2:
+            return functools.reduce(combine, (tirx.Shuffle([vector], [lane]) for lane in range(lanes)))
+        low, high = (tirx.Shuffle([vector], list(range(i, i + lanes // 2))) for i in (0, lanes // 2))
+        return self.across_lanes(combine(low, high), combine)
+
     def variable(self, initial: Expr) -> "Variable":
         return Variable(self, initial)
 
@@ -185,6 +195,14 @@ class Code:
         yield
         body = _sequence(self._blocks.pop())
         self._blocks[-1].append(tirx.While(condition, body))
+
+    @contextmanager
+    def importing(self, module: str) -> Iterator[None]:
+        """Let the block call the functions of a module of LLVM IR, which are inlined."""
+        self._blocks.append([])
+        yield
+        body = _sequence(self._blocks.pop())
+        self._blocks[-1].append(tirx.AttrStmt(index(0), "pragma_import_llvm", module, body))
 
     def strips(self, extent: int, width: int) -> Iterator[tuple[Expr, int]]:
         """Cover an axis exactly once, with (start, lanes): whole vectors in a loop, then a narrow one."""

@@ -6,6 +6,7 @@ from typing import Any
 from tvm.target.codegen import target_has_features
 
 from orchestrator.compiler.graph.ir import Array
+from orchestrator.compiler.target.targets import ZEN
 
 MIN_TASKS = 16  # a kernel offers at least this many pieces of work, where its size allows
 SERIAL_BELOW = 8192  # elements; less work than this is not worth waking the threads for
@@ -20,6 +21,7 @@ class Machine:
     dots: tuple[tuple[str, str, int], ...] = ()  # of integers, the best first: (type, name in DOTS, lanes)
     dot: str | None = None  # the one that the kernel in hand uses
     halves: tuple[str, ...] = ("bfloat16", "float16")  # the types that it widens to floats quickly
+    spare_adders: bool = False  # it adds vectors of 16 lanes while it multiplies others, as from Zen 4 on
     step_rows: int = 0  # for a language model, the rows of a step's products, whose weights the prompt shares
 
     @classmethod
@@ -31,6 +33,8 @@ class Machine:
             return replace(NEON, dots=(("int8", "sdot", 4),) * has("dotprod") + (("int16", "portable", 4),))
         machine = AVX512 if has("avx512f") else AVX2 if has("avx") else BASELINE
         machine = machine if has("f16c") else replace(machine, halves=("bfloat16",))
+        is_zen = has("sse4a") or target.attrs.get("model") == ZEN
+        machine = replace(machine, spare_adders=is_zen and has("avx512f"))
         lanes = 16 if has("avx512bw") else 8 if has("avx2") else 4
         vnni = has("avx512vnni") or (has("avxvnni") and lanes == 8)
         halves = ("int16", "pmaddwd" if has("sse2") else "portable", lanes)

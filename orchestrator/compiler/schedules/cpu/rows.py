@@ -95,18 +95,9 @@ class _Row:
                     variable = partial[lanes_of(value)]
                     variable.set(combine(term(value, at), variable.get()))
                 for variable in partial.values():
-                    value = self._across_lanes(variable.get(), combine) if self.along else variable.get()
+                    value = code.across_lanes(variable.get(), combine) if self.along else variable.get()
                     total.set(combine(value, total.get()))
         return code.let(total.get())
-
-    def _across_lanes(self, vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
-        vector, lanes = self.code.let(vector), lanes_of(vector)
-        if lanes == 1:
-            return vector
-        if lanes % 2:
-            return functools.reduce(combine, (tirx.Shuffle([vector], [lane]) for lane in range(lanes)))
-        low, high = (tirx.Shuffle([vector], list(range(i, i + lanes // 2))) for i in (0, lanes // 2))
-        return self._across_lanes(combine(low, high), combine)
 
     def mean(self, term: Callable[[Expr, list[Expr]], Expr] = lambda value, _: value) -> Expr:
         total = self.fold("add", term)

@@ -7,7 +7,7 @@ stores 7/4 of the weights, which many cores may wait for, and a row takes on its
 import numpy as np
 
 from orchestrator.compiler.graph.ir import Array
-from orchestrator.compiler.graph.specs import MatMul, Spec
+from orchestrator.compiler.graph.specs import Spec
 from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.compiler.schedules.cpu import tiles
 from orchestrator.compiler.schedules.cpu.code import LINE, ceil_div, combine, least, load, start_of
@@ -28,7 +28,7 @@ def choose(spec: Spec, machine: Machine) -> None:
 
 
 def space(spec: Spec, machine: Machine) -> list[Tiling]:
-    if not isinstance(spec.core, MatMul) or spec.integer or len(spec.inputs) > 1 or len(spec.out.shape) > 2:
+    if not spec.is_float_matrix_product:
         return []
     (rows, columns), depth = spec.out.shape, spec.inputs[0].shape[1]
     if rows < _FEWEST_ROWS or min(columns, depth) < _SHORTEST_SIDE or columns % 2 or depth % 2:

@@ -1,0 +1,102 @@
+"""Winograd's inner product adds inputs to weights, so it must keep its digits whatever their sizes."""
+
+import numpy as np
+import pytest
+
+from orchestrator.compiler.schedules.backend import Backend
+from tests.compiler.cases import Cases, can_run, rules
+
+ZEN = "llvm -mcpu=x86-64-v4 -model=zen"
+pytestmark = can_run("avx512f", "avx512vl", "avx512bw")
+
+
+def products(tmp_path, pairs):
+    """Each pair's product, which must not have come from another rule."""
+    c = Cases()
+    for left, right in pairs:
+        c.expect(c.op("MatMul", c.given(left.astype(np.float32)), c.constant(right.astype(np.float32))))
+    kernels, results = c.run(tmp_path, ZEN)
+    assert rules(kernels) == {"inner_product"}
+    return results
+
+
+@pytest.mark.parametrize("drawn", [False, True])
+def test_products_of_any_size_are_right(drawn, tmp_path, monkeypatch):
+    c, default = Cases(seed=drawn), Backend.select
+
+    def select(backend, spec, machine):
+        rule, _ = default(backend, spec, machine)
+        return rule, c.pick(*rule.candidates(spec, machine))
+
+    if drawn:
+        monkeypatch.setattr(Backend, "select", select)
+    for rows, depth, columns in [(16, 48, 64), (17, 49, 65), (197, 50, 70), (49, 383, 334), (300, 770, 97)]:
+        x = c.op("Transpose", c.input(depth, rows)) if rows == 197 else c.input(rows, depth)
+        y = c.op("Add", c.op("MatMul", x, c.weights(depth, columns)), c.input(rows, columns))
+        c.expect(c.op("Relu", y), note=f"{rows=}")
+    c.expect(c.op("Conv", c.image(2, 96, 7, 5), c.weights(80, 96, 1, 1), c.weights(80)))
+    assert rules(c.check(tmp_path, ZEN, tolerance=5e-6)) == {"inner_product", "elementwise"}
+
+
+def test_each_result_keeps_its_digits_beside_far_larger_rows_columns_and_channels(tmp_path):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((40, 1024)), rng.standard_normal((1024, 96))
+    rows, channels, columns = (10 ** rng.uniform(-8, 8, size) for size in ((40, 1), 1024, 96))
+    pairs = [
+        (x, w),
+        (np.maximum(x, 0), w),
+        (x + 100, np.abs(w)),
+        (x * rows, w * columns),
+        (x * channels, w),
+        (x, w * channels[:, None]),
+        (x * channels * rows, w / channels[:, None] * columns),
+        (x * 1e30, w * 1e-30),
+        (x * 1e-30, w * 1e30),
+        (x * 1e30, w),
+        (x * 1e-30, w),
+    ]
+    pairs = [tuple(each.astype(np.float32).astype(float) for each in pair) for pair in pairs]
+    for number, ((x, w), found) in enumerate(zip(pairs, products(tmp_path, pairs), strict=True)):
+        assert (np.abs(found - x @ w) <= 3e-6 * (np.abs(x) @ np.abs(w))).all(), number
+
+
+def test_a_row_with_outliers_keeps_five_digits_of_its_largest_result(tmp_path):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((40, 1024)), rng.standard_normal((1024, 96))
+    x *= np.where(rng.random(x.shape) < 0.003, 1e4, 1)
+    (found,) = products(tmp_path, [(x, w)])
+    assert (np.abs(found - x @ w).max(1) <= 1e-5 * np.abs(x @ w).max(1)).all()
+
+
+def test_sparse_weights_keep_small_terms_apart_from_large_ones(tmp_path):
+    """As a mel filter bank must, whose logarithm is taken."""
+    rng = np.random.default_rng(0)
+    power = 10 ** rng.uniform(-10, 6, (30, 201))
+    bank = np.maximum(0, 1 - np.abs(np.arange(201)[:, None] - np.linspace(2, 198, 80)) / 3)
+    picks = np.hstack([rng.standard_normal((201, 79)), np.eye(201)[:, :1]])
+    bands, picked = products(tmp_path, [(power, bank), (power, picks)])
+    assert bands == pytest.approx(power @ bank, rel=1e-6, abs=0)
+    assert np.array_equal(picked[:, -1], power[:, 0].astype(np.float32))
+
+
+def test_zeros_stay_zeros_and_what_is_not_finite_stays_in_its_row_or_column(tmp_path):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((20, 100)), rng.standard_normal((100, 64))
+    x[3], w[:, 5], w[7], x[:, 7] = 0, 0, 0, 1e20
+    broken, masked = x.copy(), w.copy()
+    broken[1, 2], broken[8, 90], masked[0, 9] = np.nan, np.inf, -np.inf
+    plain, by_row, by_column = products(tmp_path, [(x, w), (broken, w), (x, masked)])
+    assert not plain[3].any()
+    assert not plain[:, 5].any()
+    assert plain == pytest.approx(x @ w, abs=1e-4)
+    assert not np.isfinite(by_row[[1, 8]]).any()
+    assert np.array_equal(np.delete(by_row, [1, 8], 0), np.delete(plain, [1, 8], 0))
+    assert not np.isfinite(by_column[:, 9]).any()
+    assert np.delete(by_column, 9, 1) == pytest.approx(np.delete(x @ w, 9, 1), abs=1e-4)
+
+
+@pytest.mark.parametrize("target", ["llvm -mcpu=x86-64-v4", "llvm -mcpu=x86-64-v3 -model=zen"])
+def test_other_cores_multiply_as_usual(target, tmp_path):
+    c = Cases()
+    c.expect(c.op("MatMul", c.input(32, 96), c.weights(96, 64)))
+    assert rules(c.check(tmp_path, target)) == {"matmul"}

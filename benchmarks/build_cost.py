@@ -73,7 +73,7 @@ def main() -> int:
     parser.add_argument("model", nargs="?", default="resnet50", help="a built-in name or an ONNX file")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    target = targets.with_model(targets.from_hardware(cpu := probe.cpu_facts()), [cpu])
+    target = targets.with_cpu_model(targets.from_hardware(cpu := probe.cpu_facts()), [cpu])
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

@@ -61,10 +61,10 @@ class ResolvedDevice:
         return target_of(self.name, self.stated, self.workers)
 
     def target_at(self, precision: str) -> Target:
-        """For int8, a probed CPU's target also has its dot products, and for floats its model."""
+        """A probed CPU's target also has its dot products for int8, and the kind of its cores for floats."""
         if self.stated:
             return self.target
-        refined = targets.with_dot_products if precision == "int8" else targets.with_model
+        refined = targets.with_dot_products if precision == "int8" else targets.with_cpu_model
         return refined(self.target, (each.hardware for each in self.workers))
 
     @property

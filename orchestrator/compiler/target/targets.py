@@ -86,7 +86,7 @@ def with_dot_products(probed: Target, workers: Iterable[Mapping[str, Any]]) -> T
     return _target({**table, "mattr": [*table.get("mattr", ()), feature]})
 
 
-def with_model(probed: Target, workers: Iterable[Mapping[str, Any]]) -> Target:
+def with_cpu_model(probed: Target, workers: Iterable[Mapping[str, Any]]) -> Target:
     """The target for floats. It adds no instruction, so a library still runs on any CPU of its level."""
     table = json.loads(probed.spec)
     is_zen = {each.get("cpu_vendor") for each in workers} == {"AuthenticAMD"}

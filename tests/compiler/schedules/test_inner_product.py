@@ -42,6 +42,7 @@ def test_each_result_keeps_its_digits_beside_far_larger_rows_columns_and_channel
     rng = np.random.default_rng(0)
     x, w = rng.standard_normal((40, 1024)), rng.standard_normal((1024, 96))
     rows, channels, columns = (10 ** rng.uniform(-8, 8, size) for size in ((40, 1), 1024, 96))
+    first = np.arange(1024) == 0
     pairs = [
         (x, w),
         (np.maximum(x, 0), w),
@@ -54,6 +55,7 @@ def test_each_result_keeps_its_digits_beside_far_larger_rows_columns_and_channel
         (x * 1e-30, w * 1e30),
         (x * 1e30, w),
         (x * 1e-30, w),
+        (np.where(first, -3e38, x), w * np.where(first, 0.06, 0.02)[:, None]),
     ]
     pairs = [tuple(each.astype(np.float32).astype(float) for each in pair) for pair in pairs]
     for number, ((x, w), found) in enumerate(zip(pairs, products(tmp_path, pairs), strict=True)):
@@ -89,10 +91,38 @@ def test_zeros_stay_zeros_and_what_is_not_finite_stays_in_its_row_or_column(tmp_
     assert not plain[3].any()
     assert not plain[:, 5].any()
     assert plain == pytest.approx(x @ w, abs=1e-4)
-    assert not np.isfinite(by_row[[1, 8]]).any()
-    assert np.array_equal(np.delete(by_row, [1, 8], 0), np.delete(plain, [1, 8], 0))
-    assert not np.isfinite(by_column[:, 9]).any()
-    assert np.delete(by_column, 9, 1) == pytest.approx(np.delete(x @ w, 9, 1), abs=1e-4)
+    with np.errstate(invalid="ignore"):
+        assert by_row == pytest.approx(broken @ w, abs=1e-4, nan_ok=True)
+        assert by_column == pytest.approx(x @ masked, abs=1e-4, nan_ok=True)
+
+
+def test_lookups_and_sums_of_whole_numbers_are_exact(tmp_path):
+    rng = np.random.default_rng(0)
+    one_hot, table = np.eye(1000)[rng.integers(1000, size=19)], rng.random((1000, 64), np.float32)
+    counts, whole = rng.integers(256, size=(19, 200)), rng.integers(-200, 200, (200, 64))
+    looked_up, summed = products(tmp_path, [(one_hot, table), (counts, whole)])
+    assert np.array_equal(looked_up, one_hot @ table)
+    assert np.array_equal(summed, counts @ whole)
+
+
+def test_large_features_leave_alone_the_columns_that_ignore_them(tmp_path):
+    rng, pairs = np.random.default_rng(0), []
+    for features, ignoring, weight in [(1, 60, 0), (1, 1, 0), (7, 30, 1e-6), (50, 1, 0), (90, 30, 0)]:
+        x, w = rng.standard_normal((21, 96), np.float32), rng.standard_normal((96, 64), np.float32)
+        x[::5, :features], w[:features, :ignoring] = 1.7e9, weight
+        pairs.append((x.astype(float), w.astype(float)))
+    for (x, w), found in zip(pairs, products(tmp_path, pairs), strict=True):
+        assert (np.abs(found - x @ w) <= 3e-6 * (np.abs(x) @ np.abs(w))).all()
+
+
+def test_even_rows_are_paired_and_others_round_as_the_plain_rule_does(tmp_path):
+    c = Cases()
+    x, w = c.random(16, 96), c.weights(96, 64)
+    c.expect(*(c.op("MatMul", c.given(each), w) for each in (x, x + 1e9 * np.eye(16, 96, dtype=np.float32))))
+    (other := tmp_path / "plain").mkdir()
+    (even, uneven), plain = c.run(tmp_path, ZEN)[1], c.run(other, "llvm -mcpu=x86-64-v4")[1]
+    assert not np.array_equal(even, plain[0])
+    assert np.array_equal(uneven, plain[1])
 
 
 @pytest.mark.parametrize("target", ["llvm -mcpu=x86-64-v4", "llvm -mcpu=x86-64-v3 -model=zen"])

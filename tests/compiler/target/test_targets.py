@@ -18,8 +18,8 @@ from orchestrator.compiler.target.targets import (
     from_config,
     from_hardware,
     known,
+    with_cpu_model,
     with_dot_products,
-    with_model,
 )
 from orchestrator.deploy.prebuilt import find_misfit
 from orchestrator.errors import BuildError, InputError
@@ -201,7 +201,7 @@ def test_int8_takes_the_dot_product_that_every_worker_has_and_runs_on_no_cpu_wit
 def test_floats_are_planned_for_zen_where_every_worker_is_one_and_still_run_on_other_cpus():
     wide, narrow = (from_config(f"llvm -mcpu=x86-64-v{level}") for level in (4, 3))
     amd, intel = {"cpu_vendor": "AuthenticAMD"}, {"cpu_vendor": "GenuineIntel"}
-    assert describe(zen := with_model(wide, [amd, amd])) == "llvm x86-64-v4 zen"
-    assert with_model(wide, [amd, intel]) == with_model(wide, []) == wide
-    assert with_model(narrow, [amd]) == narrow
+    assert describe(zen := with_cpu_model(wide, [amd, amd])) == "llvm x86-64-v4 zen"
+    assert with_cpu_model(wide, [amd, intel]) == with_cpu_model(wide, []) == wide
+    assert with_cpu_model(narrow, [amd]) == narrow
     assert not find_misfit(zen, wide)

@@ -72,7 +72,10 @@ def _add(graph: Graph, proto: onnx.NodeProto, opset: int) -> list[tuple[onnx.Nod
             unusual = str(refusal)
     _infer(graph, proto, opset)
     outputs = tuple(filter(None, proto.output))
-    if outputs and all(0 in graph.shapes.get(name, ()) for name in outputs):
+    # A sum of no products is zero. For one, TVM's kernels may read past an empty input on a card.
+    factors = proto.input if proto.op_type in ("MatMul", "Einsum") and outputs[0] in graph.shapes else ()
+    empty = {name for name in (*factors, *outputs) if 0 in graph.shapes.get(name, ())}
+    if outputs and (empty.issuperset(outputs) or empty.intersection(factors)):
         for name in outputs:
             graph.constant(np.zeros(graph.shapes[name], graph.dtypes[name]), name)
         return []

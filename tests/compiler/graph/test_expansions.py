@@ -126,6 +126,21 @@ def test_operators_on_patches_agree_with_onnx_runtime(tmp_path):
     c.check(tmp_path)
 
 
+@pytest.mark.parametrize("target", ["llvm", pytest.param("card", marks=pytest.mark.gpu)])
+def test_a_sum_of_no_products_is_zero_and_reads_nothing(target, tmp_path):
+    c = Cases()
+    c.expect(
+        c.op("Gemm", c.input(3, 0), c.input(7, 0), bias := c.input(7), transB=1, beta=2.0),
+        c.op("Gemm", c.input(0, 3), c.input(0, 7), transA=1),
+        c.op("MatMul", c.input(2, 3, 0), c.input(0, 7)),
+        c.op("Einsum", c.input(3, 0), c.input(7, 0), equation="ik,jk->ij"),
+    )
+    kernels, (biased, *zeros) = c.run(tmp_path, card() if target == "card" else target)
+    assert np.array_equal(biased, np.tile(2 * c.feed[bias], (3, 1)))
+    assert [(each.shape, each.any()) for each in zeros] == [((3, 7), 0), ((2, 3, 7), 0), ((3, 7), 0)]
+    assert not {"Gemm", "MatMul", "Einsum"} & {op for kernel in kernels for op in kernel.operators}
+
+
 def test_a_sample_of_onnxs_node_tests():
     wanted = (
         *(

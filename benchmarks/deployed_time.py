@@ -37,6 +37,11 @@ def submitted(model: str, flags: list[object]) -> Any:
     return run
 
 
+def code_of(run: Any, db: object) -> object:
+    """The libraries themselves differ, since a worker gets large weights apart from its library."""
+    return json.loads(run["artifact"]["target"]), orch("show", run["id"], "--db", db)["kernel_details"]
+
+
 def deployed(folder: Path, run: Any, rounds: int) -> float:
     card = run["worker"]["hardware"].get("gpu_uuid")
     env = {**os.environ, "CUDA_VISIBLE_DEVICES": card} if card else None
@@ -66,11 +71,12 @@ def main() -> int:
             output_of("sh", folder / "build.sh")
             for _ in range(arguments.turns):
                 run = submitted(model, measuring)
-                if run["artifact"]["sha256"] != built["sha256"]:
-                    sys.exit(f"{model}: orch submit measured another library than orch build wrote")
                 ours.append(run["latency_ms"]["median"])
                 theirs.append(deployed(folder, run, arguments.rounds))
-            again = submitted(str(folder), measuring)["latency_ms"]["median"]
+            of_folder = submitted(str(folder), measuring)
+            if code_of(of_folder, measuring[-1]) != code_of(run, measuring[-1]):
+                sys.exit(f"{model}: orch submit measured other kernels than orch build wrote")
+            again = of_folder["latency_ms"]["median"]
             ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
             missed |= abs(statistics.median(ratios) - 1) > GOAL
             spread = f"{statistics.median(ratios):.3f} ({min(ratios):.2f}-{max(ratios):.2f})"

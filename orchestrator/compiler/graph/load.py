@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from orch_worker import decoders, weights
 from orchestrator.compiler.graph import caches, dynamic, expansions
-from orchestrator.compiler.graph.expansions import qdq
+from orchestrator.compiler.graph.expansions import empty, qdq
 from orchestrator.compiler.graph.ir import (
     STANDARD_DOMAINS,
     Array,
@@ -71,14 +71,9 @@ def _add(graph: Graph, proto: onnx.NodeProto, opset: int) -> list[tuple[onnx.Nod
         except NoRule as refusal:
             unusual = str(refusal)
     _infer(graph, proto, opset)
+    if (nodes := empty.expand(graph, proto, opset)) is not None:
+        return nodes
     outputs = tuple(filter(None, proto.output))
-    # A sum of no products is zero. For one, TVM's kernels may read past an empty input on a card.
-    factors = proto.input if proto.op_type in ("MatMul", "Einsum") and outputs[0] in graph.shapes else ()
-    empty = {name for name in (*factors, *outputs) if 0 in graph.shapes.get(name, ())}
-    if outputs and (empty.issuperset(outputs) or empty.intersection(factors)):
-        for name in outputs:
-            graph.constant(np.zeros(graph.shapes[name], graph.dtypes[name]), name)
-        return []
     # A copy, since a part of a protobuf keeps the whole model in memory.
     op = Foreign(onnx.NodeProto.FromString(proto.SerializeToString()), opset, unusual)
     graph.nodes.append(Node(op, tuple(_reads(proto)), outputs, ((len(graph.nodes), proto.op_type),)))

@@ -131,14 +131,24 @@ def test_a_sum_of_no_products_is_zero_and_reads_nothing(target, tmp_path):
     c = Cases()
     c.expect(
         c.op("Gemm", c.input(3, 0), c.input(7, 0), bias := c.input(7), transB=1, beta=2.0),
+        c.op("Conv", c.input(1, 0, 5, 5), c.weights(7, 0, 3, 3), bias),
+        c.op("ConvTranspose", c.input(2, 0, 5), c.weights(0, 7, 3), bias),
         c.op("Gemm", c.input(0, 3), c.input(0, 7), transA=1),
         c.op("MatMul", c.input(2, 3, 0), c.input(0, 7)),
         c.op("Einsum", c.input(3, 0), c.input(7, 0), equation="ik,jk->ij"),
+        c.op("Conv", c.input(1, 0, 5, 5), c.input(3, 0, 3, 3)),
+        c.op("MatMulInteger", c.given(np.zeros((3, 0), np.uint8)), np.zeros((0, 7), np.uint8)),
     )
-    kernels, (biased, *zeros) = c.run(tmp_path, card() if target == "card" else target)
-    assert np.array_equal(biased, np.tile(2 * c.feed[bias], (3, 1)))
-    assert [(each.shape, each.any()) for each in zeros] == [((3, 7), 0), ((2, 3, 7), 0), ((3, 7), 0)]
-    assert not {"Gemm", "MatMul", "Einsum"} & {op for kernel in kernels for op in kernel.operators}
+    kernels, outputs = c.run(tmp_path, card() if target == "card" else target)
+    wanted = [
+        np.tile(2 * c.feed[bias], (3, 1)),
+        np.tile(c.feed[bias][:, None, None], (1, 1, 3, 3)),
+        np.tile(c.feed[bias][:, None], (2, 1, 7)),
+        *map(np.zeros, [(3, 7), (2, 3, 7), (3, 7), (1, 3, 3, 3), (3, 7)]),
+    ]
+    assert [each.tolist() for each in outputs] == [each.tolist() for each in wanted]
+    products = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+    assert not products & {op for kernel in kernels for op in kernel.operators}
 
 
 def test_a_sample_of_onnxs_node_tests():

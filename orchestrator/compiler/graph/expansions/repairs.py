@@ -27,17 +27,6 @@ def _gather_nd(w: Writer, x: str, indices: str) -> None:
     w.give(w.op("GatherND", x, w.op("Cast", indices, to=TensorProto.INT64), **w.attributes))
 
 
-def _gemm(w: Writer, a: str, b: str, bias: str = "") -> None:
-    """Over a depth of nothing, which leaves the bias."""
-    require(len(w.shape(b)) == 2)
-    depth, columns = w.shape(b)[:: -1 if w.attributes.get("transB") else 1]
-    require(depth == 0)
-    shape = (*w.shape(a)[:-2], w.shape(a)[-1 if w.attributes.get("transA") else -2], columns)
-    dtype = w.graph.dtypes[a]
-    beta = np.array(w.attributes.get("beta", 1), dtype)
-    w.give(w.op("Expand", w.op("Mul", bias, beta) if bias else np.zeros((), dtype), shape))
-
-
 def _eye(w: Writer, x: str) -> None:
     dtype = (
         helper.tensor_dtype_to_np_dtype(w.attributes["dtype"])
@@ -153,7 +142,6 @@ FORMS: Forms = {
     ("", "BitShift"): _bit_shift,
     ("", "EyeLike"): _eye,
     ("", "GatherND"): _gather_nd,
-    ("", "Gemm"): _gemm,
     ("", "IsInf"): _is_inf,
     ("", "Mod"): _mod,
     ("", "OneHot"): _one_hot,

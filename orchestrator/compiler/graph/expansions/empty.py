@@ -1,0 +1,35 @@
+"""Nodes that give nothing, and sums of no products. For those, kernels read or leave undefined memory."""
+
+import numpy as np
+import onnx
+
+from orchestrator.compiler.graph.expansions.writer import Writer
+from orchestrator.compiler.graph.ir import Graph
+
+_BIASED = ("Conv", "ConvTranspose", "Gemm")
+
+
+def expand(graph: Graph, proto: onnx.NodeProto, opset: int) -> list[tuple[onnx.NodeProto, int]] | None:
+    """The nodes that stand for such a node, once its outputs' shapes are inferred. None for any other."""
+    outputs = list(filter(None, proto.output))
+    if not outputs or not all(name in graph.shapes for name in outputs):
+        return None
+    factors, bias = [], ""
+    if proto.op_type in (*_BIASED, "MatMul", "Einsum"):
+        factors = list(proto.input)
+        bias = factors.pop() if proto.op_type in _BIASED and len(factors) > 2 else ""
+    if all(0 in graph.shapes[name] for name in outputs):
+        bias = ""
+    elif not any(0 in graph.shapes[name] for name in factors):
+        return None
+    if not bias:
+        for name in outputs:
+            graph.constant(np.zeros(graph.shapes[name], graph.dtypes[name]), name)
+        return []
+    w = Writer(graph, proto, opset)
+    if proto.op_type == "Gemm":
+        bias = w.op("Mul", bias, np.array(w.attributes.get("beta", 1), graph.dtypes[bias]))
+    else:
+        bias = w.op("Reshape", bias, [-1] + [1] * (len(w.shape(w.out)) - 2))
+    w.give(w.op("Expand", bias, w.shape(w.out)))
+    return w.nodes

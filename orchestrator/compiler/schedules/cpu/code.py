@@ -20,6 +20,11 @@ def ceil_div(a: Expr, b: int) -> Expr:
     return (a + (b - 1)) // b
 
 
+def spread_pitch(length: int, line: int = LINE) -> int:
+    """`length` rounded up to an odd number of cache lines, so that rows fall into different cache sets."""
+    return int(ceil_div(length, line) | 1) * line
+
+
 def index(value: Expr) -> Expr:
     return tirx.IntImm("int64", value) if isinstance(value, int) else value
 

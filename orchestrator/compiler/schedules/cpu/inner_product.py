@@ -18,7 +18,7 @@ from tvm import tirx
 from orchestrator.compiler.graph.ir import Array
 from orchestrator.compiler.graph.specs import Spec
 from orchestrator.compiler.schedules.backend import PrimFunc
-from orchestrator.compiler.schedules.cpu import tiles
+from orchestrator.compiler.schedules.cpu import matmul, tiles
 from orchestrator.compiler.schedules.cpu.code import (
     LINE,
     Buffer,
@@ -30,6 +30,7 @@ from orchestrator.compiler.schedules.cpu.code import (
     least,
     load,
     splat,
+    spread_pitch,
     start_of,
 )
 from orchestrator.compiler.schedules.cpu.functions import FUNCTIONS
@@ -70,9 +71,8 @@ def _tilings(spec: Spec, machine: Machine) -> list[tuple[Tiling, int]]:
     (rows, columns), depth = spec.out.shape, spec.inputs[0].shape[1]
     if rows < _FEWEST_ROWS or columns < _FEWEST_COLUMNS or depth < _LEAST_DEPTH:
         return []
-    sizes = rows * depth, depth * columns, rows * columns
     return [
-        (tiles.choose_tiling(tile, count := ceil_div(rows, tile.rows), *sizes, machine), count)
+        matmul.tiling_of(spec, tile, machine)
         for tile in tiles.fitting_tiles(rows, columns, machine)
         if (tile.rows + 3) * tile.vectors + _TEMPORARIES <= machine.registers and tile.vectors > 1
     ]
@@ -81,6 +81,19 @@ def _tilings(spec: Spec, machine: Machine) -> list[tuple[Tiling, int]]:
 def pack(spec: Spec, tiling: Tiling, weights: Array) -> Array:
     """Panels that end in each column's -Σb₀b₁ and scale; the channels' scales; and an even row's terms."""
     (depth, columns), third = weights.shape, len(weights) // 3
+    if (balanced := _balanced(weights)) is None:
+        balanced, third = (weights, np.ones(depth), np.ones(columns), math.inf), 0
+    scaled, channels, scales, terms = balanced
+    own = np.einsum("kn,kn->n", scaled[:third], scaled[third : 2 * third], dtype=np.float64)
+    panels = tiles.pack_panels(np.vstack([scaled, -own, scales], dtype=np.float32), tiling.tile)
+    return np.concatenate([panels.ravel(), channels, [terms]], dtype=np.float32)
+
+
+def _balanced(weights: Array) -> tuple[Array, Array, Array, float] | None:
+    """The scaled weights, the scales of channels and columns, and an even row's terms. None not to pair."""
+    if np.array_equal(weights, np.rint(weights)):  # sums of whole numbers must stay exact
+        return None
+    depth, third = len(weights), len(weights) // 3
     with np.errstate(all="ignore"):
         channels = _size(weights / _size(weights, 0).clip(1 / _EXTREME), 1)
         channels /= channels.max()  # so that no input overflows
@@ -88,14 +101,10 @@ def pack(spec: Spec, tiling: Tiling, weights: Array) -> Array:
         scaled = np.where(channels[:, None] == 0, 0, weights / channels[:, None])
         scales = _size(scaled, 0) / np.float32(_WEIGHT_SIZE)
         scaled = np.where(scales == 0, 0, scaled / scales)
-        ignored = (np.abs(scaled[channels != 0]) < _NEGLIGIBLE * _WEIGHT_SIZE).sum(0)
-    terms = ignored[scales != 0].max(initial=0) + 1 + _LEAST_DENSITY * depth
-    is_whole = np.array_equal(weights, np.rint(weights))  # then sums of whole numbers must stay exact
-    if is_whole or not all(np.isfinite(each).all() for each in (scaled, scales, channels)):
-        scaled, channels, scales, third, terms = weights, np.ones(depth), np.ones(columns), 0, math.inf
-    own = np.einsum("kn,kn->n", scaled[:third], scaled[third : 2 * third], dtype=np.float64)
-    panels = tiles.pack_panels(np.vstack([scaled, -own, scales], dtype=np.float32), tiling.tile)
-    return np.concatenate([panels.ravel(), channels, [terms]], dtype=np.float32)
+    if not all(np.isfinite(each).all() for each in (scaled, scales, channels)):
+        return None
+    ignored = (np.abs(scaled[channels != 0]) < _NEGLIGIBLE * _WEIGHT_SIZE).sum(0)
+    return scaled, channels, scales, ignored[scales != 0].max(initial=0) + 1 + _LEAST_DENSITY * depth
 
 
 def _size(matrix: Array, axis: int) -> Array:
@@ -133,8 +142,8 @@ def _row(code: KernelCode, row: Expr) -> Expr:
 
 
 def _pitch(depth: int) -> int:
-    """Of the scaled rows. An odd number of lines spreads them over the cache's sets."""
-    return int(ceil_div(depth + 3, LINE) | 1) * LINE
+    """Of the scaled rows, each of which is followed by three numbers."""
+    return spread_pitch(depth + 3)
 
 
 def _scale_row(code: KernelCode, row: Expr, channels: int, left: Buffer, at: Expr) -> None:
@@ -180,7 +189,7 @@ def _multiply(
     """Compute one tile, from the scaled rows at `at`."""
     tile, columns, depth = tiling.tile, code.spec.out.shape[1], code.spec.inputs[0].shape[1]
     third, rows, sums = depth // 3, tile.spaced(_pitch(depth)), tiles.Sums(code, tile)
-    start, following = (code.let(tile.start(each, depth + 2, 0)) for each in (panel, panel + 1))
+    start = code.let(tile.start(panel, depth + 2, 0))
 
     def line(k: Expr) -> list[Expr]:
         places = (start + k * tile.width + vector * tile.lanes for vector in range(tile.vectors))
@@ -194,9 +203,8 @@ def _multiply(
         return code.let(load(left, at + (row + depth + place), lanes, stride=0))
 
     def prefetch(k: Expr, steps: int) -> None:
-        share = ceil_div((depth + 2) * tile.width, tiling.block * steps)
-        for offset in range(0, share * tiling.prefetch, LINE):
-            code.prefetch(code.weights, following + (turn * steps + k) * share + offset)
+        if tiling.prefetch:
+            sums.prefetch(code.weights, panel, steps, k, turn, tiling.block, depth + 2)
 
     for row in range(tile.rows):
         for column in tile.lines(panel, columns):

@@ -24,7 +24,7 @@ def choose(spec: Spec, machine: Machine) -> Tiling | None:
     tile = tiles.choose_tile(rows, columns, machine)
     if len(spec.inputs) == 1:
         tile = tiles.sharing(tile, rows, columns, machine, tiles.choose_tile)
-    return _tiling(spec, tile, machine)[0]
+    return tiling_of(spec, tile, machine)[0]
 
 
 def space(spec: Spec, machine: Machine) -> list[Tiling]:
@@ -35,10 +35,11 @@ def space(spec: Spec, machine: Machine) -> list[Tiling]:
     if machine.lanes == 16 < columns and columns % 16 and not machine.dot:
         # Half vectors waste less here, and on Zen 4 they take half the time. A target does not tell.
         promising.insert(1, tiles.choose_tile(rows, columns, replace(machine, lanes=8)))
-    return tiles.variations([_tiling(spec, tile, machine) for tile in promising])
+    return tiles.variations([tiling_of(spec, tile, machine) for tile in promising])
 
 
-def _tiling(spec: Spec, tile: Tile, machine: Machine) -> tuple[Tiling, int]:
+def tiling_of(spec: Spec, tile: Tile, machine: Machine) -> tuple[Tiling, int]:
+    """The tiling with this tile, and its number of row tiles."""
     (rows, columns), depth = spec.out.shape[-2:], spec.inputs[0].shape[-1] // spec.per_word
     row_tiles = ceil_div(rows, tile.rows)
     sizes = rows * depth, depth * columns, rows * columns // spec.per_word

@@ -10,7 +10,7 @@ from orchestrator.compiler.graph.ir import Array
 from orchestrator.compiler.graph.specs import Spec
 from orchestrator.compiler.schedules.backend import PrimFunc
 from orchestrator.compiler.schedules.cpu import tiles
-from orchestrator.compiler.schedules.cpu.code import LINE, ceil_div, combine, least, load, start_of
+from orchestrator.compiler.schedules.cpu.code import ceil_div, combine, least, load, spread_pitch, start_of
 from orchestrator.compiler.schedules.cpu.kernel import KernelCode
 from orchestrator.compiler.schedules.cpu.machine import Machine
 from orchestrator.compiler.schedules.cpu.tiles import Tiling
@@ -55,7 +55,7 @@ def emit(spec: Spec, tiling: Tiling) -> PrimFunc:
     tile, rows = tiling.tile, spec.out.shape[0]
     pairs, columns, depth = ceil_div(rows, 2), spec.out.shape[1] // 2, spec.inputs[0].shape[1] // 2
     count, panels = min(tiling.block * tile.rows, pairs), tile.panels(columns)
-    pitch = (ceil_div(depth, LINE) | 1) * LINE  # an odd number of lines spreads rows over the cache's sets
+    pitch = spread_pitch(depth)
     code = KernelCode(spec, panels * _PRODUCTS * depth * tile.width)
 
     with code.loop(ceil_div(pairs, count)) as block:

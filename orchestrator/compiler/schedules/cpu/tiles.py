@@ -266,20 +266,21 @@ class Sums:
         self.step(left, at, rows, right, [start + v * self.tile.lanes for v in range(self.tile.vectors)])
 
     def prefetch(
-        self, packed: Buffer, panel: Expr, depth: int, k: Expr, turn: Expr, turns: int, lines: int = 0
+        self, packed: Buffer, panel: Expr, steps: int, k: Expr, turn: Expr, turns: int, lines: int = 0
     ) -> None:
         """At step `k` of one of the `turns` over a panel, fetch a share of the panel after it.
 
         Spread so evenly, weights come from memory while the multipliers work, not while they wait.
-        A panel has `lines`, if those are fewer than the steps.
+        A panel has `lines`, if those are not as many as the `steps`.
         """
-        if lines or isinstance(self.tile, Part):  # a line at a time, since they need not be adjacent
-            each = ceil_div(lines or depth, turns)
-            line = turn * each + (k >> (depth // each).bit_length() - 1)
-            share, at = self.tile.width, self.code.let(self.tile.start(panel + 1, lines or depth, line))
+        tile, lines = self.tile, lines or steps
+        if lines < steps or isinstance(tile, Part):  # a line at a time, since they need not be adjacent
+            each = ceil_div(lines, turns)
+            line = turn * each + (k >> (steps // each).bit_length() - 1)
+            share, at = tile.width, self.code.let(tile.start(panel + 1, lines, line))
         else:
-            share = ceil_div(self.tile.width, turns)
-            at = self.code.let((panel + 1) * (depth * self.tile.width) + (turn * depth + k) * share)
+            share = ceil_div(lines * tile.width, turns * steps)
+            at = self.code.let((panel + 1) * (lines * tile.width) + (turn * steps + k) * share)
         for offset in range(0, share, LINE):
             self.code.prefetch(packed, at + offset)
 

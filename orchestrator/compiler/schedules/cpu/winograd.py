@@ -32,6 +32,7 @@ from orchestrator.compiler.schedules.cpu.code import (
     least,
     load,
     splat,
+    spread_pitch,
     start_of,
     type_of,
 )
@@ -156,9 +157,7 @@ class _Stage:
 
     @classmethod
     def allocate(cls, code: KernelCode, points: int, patches: int, channels: int, dtype: str) -> "_Stage":
-        # An odd number of lines keeps the points of a patch in different cache sets.
-        line = 4 * LINE // np.dtype(dtype).itemsize
-        stride = (ceil_div(patches * channels, line) | 1) * line
+        stride = spread_pitch(patches * channels, 4 * LINE // np.dtype(dtype).itemsize)
         return cls(code.scratch(points * stride, dtype), channels, stride)
 
     def at(self, point: Expr, patch: Expr, channel: Expr) -> Expr:

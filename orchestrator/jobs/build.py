@@ -15,7 +15,7 @@ from orchestrator.errors import InputError, OrchError
 from orchestrator.measure.warnings import about_unscheduled
 from orchestrator.request import Request
 from orchestrator.text import quoted
-from orchestrator.values import Artifact, Reporter, Target, Workload
+from orchestrator.values import PRECISIONS, Artifact, Reporter, Target, Workload
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,7 @@ class Built:
 class _Kind:
     """Devices that take the same artifacts, and run them alike."""
 
-    target: Target
-    int8_target: Target
+    targets: dict[str, Target]  # by precision
     tuning: Tuning
     threads: int | None
     maps_weights: bool
@@ -59,7 +58,7 @@ def build_artifacts(
                 schedule,
                 builder.artifact(
                     prepared,
-                    kind.int8_target if prepared.workload.precision == "int8" else kind.target,
+                    kind.targets[prepared.workload.precision],
                     schedule,
                     kind.tuning,
                     apart=kind.maps_weights,
@@ -75,7 +74,7 @@ def build_artifacts(
             file, notes = None, [warning.message for warning in prepared.warnings]
             try:
                 artifact, library = future.result()
-                if schedule == "auto" and (summary := sources.summary(kind.target, artifact.kernels)):
+                if schedule == "auto" and (summary := sources.summary(artifact.target, artifact.kernels)):
                     notes.append(summary)
                 if slow := about_unscheduled(artifact.kernels, schedule):
                     notes.append(f"{workload.model.name}: {slow}")
@@ -100,15 +99,10 @@ def build_artifacts(
 def _kinds(session: Session, whole: bool) -> list[_Kind]:
     kinds: list[_Kind] = []
     for device in map(session.resolve, session.names):
-        target, workers = device.target_at("fp32"), device.workers
-        threads = workers[0].threads if workers else None if targets.kind_of(target) == "llvm" else 1
-        kind = _Kind(
-            target,
-            device.target_at("int8"),
-            session.tuning(device),
-            threads,
-            device.maps_weights and not whole,
-        )
+        on_cpu = targets.kind_of(device.target) == "llvm"
+        threads = device.workers[0].threads if device.workers else None if on_cpu else 1
+        by_precision = {precision: device.target_at(precision) for precision in PRECISIONS}
+        kind = _Kind(by_precision, session.tuning(device), threads, device.maps_weights and not whole)
         if kind not in kinds:
             kinds.append(kind)
         kinds[kinds.index(kind)].devices.append(device.name)

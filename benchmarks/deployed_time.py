@@ -67,15 +67,16 @@ def main() -> int:
         measuring = [*place, "--max-time", arguments.max_time, "--db", Path(scratch, "orch.db")]
         for model in arguments.models:
             (built,) = orch("build", model, *place, "--db", measuring[-1], "--out", scratch)["artifacts"]
-            folder, ours, theirs = Path(built["folder"]), [], []
+            folder, runs, theirs = Path(built["folder"]), [], []
             output_of("sh", folder / "build.sh")
             for _ in range(arguments.turns):
-                run = submitted(model, measuring)
-                ours.append(run["latency_ms"]["median"])
+                runs.append(run := submitted(model, measuring))
                 theirs.append(deployed(folder, run, arguments.rounds))
             of_folder = submitted(str(folder), measuring)
-            if code_of(of_folder, measuring[-1]) != code_of(run, measuring[-1]):
+            written = code_of(of_folder, measuring[-1])
+            if any(code_of(each, measuring[-1]) != written for each in runs):
                 sys.exit(f"{model}: orch submit measured other kernels than orch build wrote")
+            ours = [each["latency_ms"]["median"] for each in runs]
             again = of_folder["latency_ms"]["median"]
             ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
             missed |= abs(statistics.median(ratios) - 1) > GOAL

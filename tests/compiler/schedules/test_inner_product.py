@@ -55,6 +55,9 @@ def test_each_result_keeps_its_digits_beside_far_larger_rows_columns_and_channel
         (x * 1e-30, w * 1e30),
         (x * 1e30, w),
         (x * 1e-30, w),
+        (x * 1e-39, w),
+        (x * 1e-10, w * 5e37),
+        (np.where(first, -3e38, x * 1e-7), np.where(first[:, None], 0.5 * np.eye(1, 96), w)),
         (np.where(first, -3e38, x), w * np.where(first, 0.06, 0.02)[:, None]),
     ]
     pairs = [tuple(each.astype(np.float32).astype(float) for each in pair) for pair in pairs]
@@ -113,6 +116,21 @@ def test_large_features_leave_alone_the_columns_that_ignore_them(tmp_path):
         pairs.append((x.astype(float), w.astype(float)))
     for (x, w), found in zip(pairs, products(tmp_path, pairs), strict=True):
         assert (np.abs(found - x @ w) <= 3e-6 * (np.abs(x) @ np.abs(w))).all()
+
+
+def test_columns_that_nearly_ignore_loud_features_keep_their_digits(tmp_path):
+    """As after soft pruning, or behind two groups of features that are joined."""
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((24, 768)), rng.standard_normal((768, 128))
+    blocks = np.kron(np.eye(2), np.ones((384, 64)))
+    pairs = [
+        (x * np.repeat([1, quiet], 384), np.where(blocks, w, weak * others))
+        for quiet in (1e-2, 1e-4)
+        for weak in (0.002, 0.01, 0.02)
+        for others in (w, np.sign(w))
+    ]
+    for number, ((x, w), found) in enumerate(zip(pairs, products(tmp_path, pairs), strict=True)):
+        assert (np.abs(found - x @ w) <= 3e-6 * (np.abs(x) @ np.abs(w))).all(), number
 
 
 def test_even_rows_are_paired_and_others_round_as_the_plain_rule_does(tmp_path):

@@ -41,8 +41,10 @@ from orchestrator.compiler.schedules.cpu.tiles import Tiling
 _FEWEST_ROWS, _FEWEST_COLUMNS, _LEAST_DEPTH = 16, 64, 48  # below these, scaling costs what pairs save
 _TEMPORARIES = 5  # registers for the three inputs of a step, and its two sums
 _WEIGHT_SIZE = 0.25  # of a column's root mean square, beside a row whose largest input is 1
-_NEGLIGIBLE = 1e-3  # of a column's root mean square
+_SMALL = 2.0 ** np.arange(-10, -4)  # of a column's root mean square; a weight under the first is negligible
+_BY_CHANCE = 8  # times such a bound, the share of a trained column's weights that may lie under it
 _LEAST_DENSITY = 1 / 128  # of an even row, since the rounding of Σb₀b₁ grows with the depth
+_MOST_SCALE = 2.0**32  # of a row, either way, so that its small terms do not underflow
 _MAGNITUDE, _EXPONENT, _EXTREME = 0x7FFFFFFF, 0x7F800000, 2.0**126
 # On Zen 4 the broadcast of a float takes an adder's turn, and that of an integer does not. LLVM makes the
 # one into the other wherever floats are computed from it.
@@ -103,8 +105,15 @@ def _balanced(weights: Array) -> tuple[Array, Array, Array, float] | None:
         scaled = np.where(scales == 0, 0, scaled / scales)
     if not all(np.isfinite(each).all() for each in (scaled, scales, channels)):
         return None
-    ignored = (np.abs(scaled[channels != 0]) < _NEGLIGIBLE * _WEIGHT_SIZE).sum(0)
-    return scaled, channels, scales, ignored[scales != 0].max(initial=0) + 1 + _LEAST_DENSITY * depth
+    ignored = _ignored(np.abs(scaled[channels != 0])[:, scales != 0] / _WEIGHT_SIZE)
+    return scaled, channels, scales, ignored + 1 + _LEAST_DENSITY * depth
+
+
+def _ignored(sizes: Array) -> int:
+    """The most terms that a column ignores: by negligible weights, or by more small ones than is usual."""
+    negligible, *counts = (int((sizes < float(bound)).sum(0).max(initial=0)) for bound in _SMALL)
+    usual = _BY_CHANCE * (_SMALL[1:] * len(sizes) + 1)
+    return max([negligible, *(count for count, most in zip(counts, usual, strict=True) if count > most)])
 
 
 def _size(matrix: Array, axis: int) -> Array:
@@ -159,8 +168,11 @@ def _scale_row(code: KernelCode, row: Expr, channels: int, left: Buffer, at: Exp
         bits = tirx.reinterpret(f"int32x{LINE}", term(code.let(start_of(piece, LINE, depth))))
         top.set(tirx.max(top.get(), bits & splat(_MAGNITUDE, LINE, "int32")))
     largest = code.across_lanes(top.get(), tirx.max)
-    scale = code.let(tirx.min(tirx.reinterpret("float32", largest & _EXPONENT), splat(_EXTREME, 1)))
-    inverse = code.let(splat(1.0, 1) / tirx.max(scale, splat(1 / _EXTREME, 1)))
+    power = code.let(tirx.reinterpret("float32", largest & _EXPONENT))
+    terms = code.let(load(code.weights, channels + depth))  # infinite for weights that are not scaled
+    most = code.let(tirx.Select(terms < math.inf, splat(_MOST_SCALE, 1), splat(1.0, 1)))
+    scale = code.let(tirx.max(tirx.min(power, most), splat(1.0, 1) / most))
+    inverse = code.let(splat(1.0, 1) / scale)
 
     def stored(k: Expr) -> Expr:
         code.store(left, at + k, value := code.let(term(k) * splat(inverse, LINE)))
@@ -177,9 +189,11 @@ def _scale_row(code: KernelCode, row: Expr, channels: int, left: Buffer, at: Exp
         size.set(size.get() + functools.reduce(tirx.Add, (FUNCTIONS["abs"](code, each) for each in parts)))
     if depth % 3:
         stored(depth - LINE)
-    least_size = tirx.reinterpret("float32", largest) * inverse * load(code.weights, channels + depth)
-    is_even = tirx.Or(tirx.GT(code.across_lanes(size.get(), tirx.Add), least_size), tirx.EQ(largest, 0))
-    for place, value in enumerate([-code.across_lanes(own.get(), tirx.Add), scale, cast(is_even, "float32")]):
+    least_size = tirx.reinterpret("float32", largest) * inverse * terms
+    is_even = tirx.And(tirx.GT(code.across_lanes(size.get(), tirx.Add), least_size), tirx.EQ(scale, power))
+    is_zero = tirx.EQ(largest, 0)  # its scale of zero then takes away the rounding of the pairs
+    after = tirx.Select(is_zero, power, scale), cast(tirx.Or(is_even, is_zero), "float32")
+    for place, value in enumerate([-code.across_lanes(own.get(), tirx.Add), *after]):
         code.store(left, at + depth + place, value)
 
 
@@ -227,5 +241,5 @@ def _multiply(
         sums.add(left, at + done + k, rows, line(done + k))
     for row, totals in zip(rows, sums.sums, strict=True):
         for scale, total in zip(line(depth + 1), totals, strict=True):
-            total.set(total.get() * scale * after(row, 1))
+            total.set(total.get() * (scale * after(row, 1)))
     sums.finish(panel, columns, lambda row, column: [_row(code, first + row), column])

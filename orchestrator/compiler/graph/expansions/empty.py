@@ -6,7 +6,8 @@ import onnx
 from orchestrator.compiler.graph.expansions.writer import Writer
 from orchestrator.compiler.graph.ir import Graph
 
-_BIASED = ("Conv", "ConvTranspose", "Gemm")
+# How many of a product's first inputs are multiplied, or None for all. An input after them is its bias.
+_FACTORS = {"Conv": 2, "ConvTranspose": 2, "Einsum": None, "Gemm": 2, "MatMul": 2}
 
 
 def expand(graph: Graph, proto: onnx.NodeProto, opset: int) -> list[tuple[onnx.NodeProto, int]] | None:
@@ -14,18 +15,13 @@ def expand(graph: Graph, proto: onnx.NodeProto, opset: int) -> list[tuple[onnx.N
     outputs = list(filter(None, proto.output))
     if not outputs or not all(name in graph.shapes for name in outputs):
         return None
-    factors, bias = [], ""
-    if proto.op_type in (*_BIASED, "MatMul", "Einsum"):
-        factors = list(proto.input)
-        bias = factors.pop() if proto.op_type in _BIASED and len(factors) > 2 else ""
     if all(0 in graph.shapes[name] for name in outputs):
-        bias = ""
-    elif not any(0 in graph.shapes[name] for name in factors):
+        return _zeros(graph, outputs)
+    factors = proto.input[: _FACTORS.get(proto.op_type, 0)]
+    if not any(0 in graph.shapes[name] for name in factors):
         return None
-    if not bias:
-        for name in outputs:
-            graph.constant(np.zeros(graph.shapes[name], graph.dtypes[name]), name)
-        return []
+    if not (bias := next(iter(proto.input[len(factors) :]), "")):
+        return _zeros(graph, outputs)
     w = Writer(graph, proto, opset)
     if proto.op_type == "Gemm":
         bias = w.op("Mul", bias, np.array(w.attributes.get("beta", 1), graph.dtypes[bias]))
@@ -33,3 +29,10 @@ def expand(graph: Graph, proto: onnx.NodeProto, opset: int) -> list[tuple[onnx.N
         bias = w.op("Reshape", bias, [-1] + [1] * (len(w.shape(w.out)) - 2))
     w.give(w.op("Expand", bias, w.shape(w.out)))
     return w.nodes
+
+
+def _zeros(graph: Graph, outputs: list[str]) -> list[tuple[onnx.NodeProto, int]]:
+    """Make the outputs constants, for which no node is needed."""
+    for name in outputs:
+        graph.constant(np.zeros(graph.shapes[name], graph.dtypes[name]), name)
+    return []

@@ -52,7 +52,7 @@ def main() -> int:
             model = str(path.resolve()) if path.exists() else name
             for built in built_by(given.checkout, model, given.device, given.batch, out):
                 runs = orchestrator.submit(model, against=built["folder"], batch=built["batch"], **flags)
-                for run in (run for run in runs if run.outcome.check.status != "passed"):
+                if run := next((each for each in runs if each.outcome.check.status != "passed"), None):
                     sys.exit(f"run {run.id} of {name} did not pass: {run.outcome.error or run.outcome.check}")
                 found = orchestrator.compare(*(run.id for run in runs))
                 times = "".join(f"{run.outcome.measurement.latency_ms.median:10.4g}" for run in runs)

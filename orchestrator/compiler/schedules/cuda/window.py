@@ -16,6 +16,7 @@ from orchestrator.compiler.schedules.cuda.kernel import digits, finish, kernel, 
 from orchestrator.compiler.schedules.cuda.machine import Machine, ceil_div
 
 _MAX_UNROLLED = 49  # taps; a larger window is a loop
+_FEW_TAPS = 9
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ def choose_depthwise(spec: Spec, machine: Machine) -> Params | None:
         return _choose(spec, conv.window, machine)
     if spec.out.size < 4 * machine.resident:
         return Params(min(2, width), math.gcd(channels, 2), 128)
-    runs = (n for n in (8, 7, 4, 2, 1) if n <= (4 if wide < 2 * conv.window.stride[1] else 8))
+    short = wide < 2 * conv.window.stride[1] or (high * wide <= _FEW_TAPS and _reads_floats(spec))
+    runs = (4, 2, 1) if short else (8, 7, 4, 2, 1)
     return Params(min(runs, key=lambda n: ceil_div(width, n) * (n + wide)), math.gcd(channels, 4), 128)
 
 
@@ -122,14 +124,21 @@ def emit(spec: Spec, params: Params) -> PrimFunc:
   }}"""
     weights = Access.dense((high * wide * channels,)) if kind == "conv" else None
     blocks = ceil_div(math.prod(shape), params.threads)
-    resident = _resident(window, params) if kind == "conv" else 0
+    resident = _resident(spec, window, params) if kind == "conv" else 0
     return kernel(spec, body, blocks, params.threads, resident=resident, weights=weights)
 
 
-def _resident(window: Window, params: Params) -> int:
-    """Left alone, the compiler saves registers by loading tap after tap. Only short windows gain by that."""
-    taps = math.prod(window.size)
-    if taps > _MAX_UNROLLED or (taps <= 9 and params.pixels * params.lanes >= 16):
+def _reads_floats(spec: Spec) -> bool:
+    return spec.inputs[0].dtype == "float32"
+
+
+def _resident(spec: Spec, window: Window, params: Params) -> int:
+    """Left alone, the compiler saves registers by loading tap after tap.
+
+    Only long runs of short windows gain by that, and only on halves and bytes.
+    """
+    taps, long = math.prod(window.size), params.pixels * params.lanes >= 16
+    if taps > _MAX_UNROLLED or (taps <= _FEW_TAPS and long and not _reads_floats(spec)):
         return 0
     return (384 if params.lanes > 2 else 512) // params.threads
 

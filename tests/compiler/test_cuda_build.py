@@ -93,6 +93,28 @@ def test_stock_has_a_cubin_too_but_no_graph(built, precision):
     assert sum(kernel.calls for kernel in kernels if "matmul" in kernel.name) == 2
 
 
+@needs_nvrtc
+@pytest.mark.parametrize(
+    ("rows", "precision", "overlaps"),
+    [
+        pytest.param([256, 128, 64], "fp32", False, id="tiled products"),
+        pytest.param([256, 128, 64, 1], "fp32", False, id="tiled products and a classifier"),
+        pytest.param([256, 1], "fp32", True, id="a prompt and a token"),
+        pytest.param([256, 128, 64], "tf32", True, id="warpgroups"),
+    ],
+)
+def test_kernels_overlap_unless_tiled_products_would_crowd(rows, precision, overlaps, tmp_path, monkeypatch):
+    compile_cuda = nvrtc.compile_cuda
+    monkeypatch.setattr(nvrtc, "compile_cuda", lambda source, _: compile_cuda(source, "compute_90a"))
+    c = Cases()
+    for count in rows:
+        c.expect(c.op("MatMul", c.input(count, 128), c.weights(128, 128)))
+    build(c.save(tmp_path / "model.onnx"), known("h100"), "default", out := tmp_path / "model.so", precision)
+    ptx = out.read_bytes()
+    assert ptx.count(b"griddepcontrol.wait") >= len(rows)
+    assert (b"griddepcontrol.launch_dependents" in ptx) == overlaps
+
+
 def test_without_nvrtc_the_artifact_holds_source_that_needs_no_header(built, monkeypatch):
     monkeypatch.setattr(nvrtc, "version", lambda: None)
     kernels, library = built("p4")

@@ -7,11 +7,13 @@
 
 extern __shared__ __align__(128) char shared[];
 
-// From sm_90 on, a kernel starts while the one before it still runs, and must wait here before it touches a
-// tensor. No launch takes the branch: it keeps the compiler from moving read-only loads above the wait.
+// From sm_90 on, a kernel starts before the one before it has ended, and must wait here before it touches a
+// tensor. With OVERLAP the next one may start from here on, and otherwise as this one's blocks exit.
+// No launch takes the branch: it keeps the compiler from moving read-only loads above the wait.
 #if __CUDA_ARCH__ >= 900
-#define AWAIT_INPUTS                                                                    \
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory"); \
+#define AWAIT_INPUTS                                                           \
+  asm volatile("griddepcontrol.wait;" ::: "memory");                           \
+  if (OVERLAP) asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); \
   if (gridDim.y > 1) return
 #else
 #define AWAIT_INPUTS

@@ -46,8 +46,9 @@ def source_only() -> Iterator[None]:
 
 def source(programs: Collection[Program]) -> str:
     headers = dict.fromkeys(["common.cuh", *(name for program in programs for name in program.headers)])
-    bfloat = f"#define BFLOAT {int(any(program.bfloat for program in programs))}"
-    return "\n".join([bfloat, *map(_header, headers), *(program.source for program in programs)])
+    switches = {"BFLOAT": any(program.bfloat for program in programs), "OVERLAP": _overlaps(programs)}
+    defines = [f"#define {name} {int(on)}" for name, on in switches.items()]
+    return "\n".join([*defines, *map(_header, headers), *(program.source for program in programs)])
 
 
 def packer(module: Any, arch: str, triple: str) -> Any:
@@ -68,6 +69,16 @@ def packer(module: Any, arch: str, triple: str) -> Any:
         return str(path)
 
     return pack
+
+
+def _overlaps(programs: Collection[Program]) -> bool:
+    """Whether each kernel lets the next start beside it. That helps those that have work before their wait.
+
+    But a tiled product's blocks then crowd onto the first free multiprocessors, which can cost it 40%.
+    The earlier kernel decides, and may be called before many others, so a whole library goes one way.
+    """
+    tiled = sum("product.cuh" in program.headers for program in programs)
+    return tiled <= 2 * sum(program.prepares for program in programs)
 
 
 @functools.cache

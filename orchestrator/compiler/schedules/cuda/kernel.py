@@ -78,6 +78,7 @@ class Program:
     shared: int  # bytes
     headers: Sequence[str]  # the files that it needs after common.cuh, in order
     maps: int  # tensor maps, which follow the buffers
+    prepares: bool  # it has work to do before it awaits its inputs
     bfloat: bool = False  # its halves are bfloat16, as are then all those of its library
 
     @classmethod
@@ -128,12 +129,13 @@ def kernel(
     bounds = f"{threads}, {resident}" if resident else threads
     traits = f"__launch_bounds__({bounds})" + f" __cluster_dims__({cluster})" * (cluster > 1)
     rest = "".join(f", const __grid_constant__ TensorMap map{i}" for i in range(len(maps)))
-    rest += ") {" if maps or not awaits else ") {\n  AWAIT_INPUTS;"
+    prepares = bool(maps) or not awaits
+    rest += ") {" if prepares else ") {\n  AWAIT_INPUTS;"
     source = f'{before}\nextern "C" __global__ void {traits} {SELF}({pointers}{rest}{body}\n}}\n'
     digest = hashlib.sha256(f"{blocks} {source}".encode()).hexdigest()[:12]
     name = f"{type(spec.core).__name__.lower()}_{digest}"
     source = source.replace(SELF, name)
-    program = Program(name, source, len(buffers), blocks, threads, shared, headers, len(maps))
+    program = Program(name, source, len(buffers), blocks, threads, shared, headers, len(maps), prepares)
 
     params = [
         tirx.decl_buffer((tirx.IntImm("int64", access.size),), access.dtype, label, layout=None)

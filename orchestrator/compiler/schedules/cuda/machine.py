@@ -65,7 +65,7 @@ class Machine:
     def spreading(self, blocks: int) -> int:
         """Bytes of shared memory that keep a few long blocks evenly spread.
 
-        From sm_90 on, blocks start while the kernel before ends, and would crowd onto the first free places.
+        From sm_90 on, blocks may start beside the kernel before, and would crowd onto the first free places.
         """
         each = ceil_div(blocks, self.processors)
         return self.pool // (each + 1) if self.capability >= 90 and each <= 3 else 0

@@ -91,7 +91,7 @@ def test_a_quantized_decoder_runs_as_int8_and_is_not_told_to():
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ((), "generate with --new-tokens 64"),
+        ((), "generate with orch submit --new-tokens 64"),
         (("--new-tokens", "1"), "give 2 to"),
         (("--prompt-tokens", "many"), "whole numbers"),
         (("--prompt-tokens", str(PLACES)), f"it has {PLACES} positions"),

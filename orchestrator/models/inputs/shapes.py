@@ -200,7 +200,7 @@ def _ask_for_missing(model: str, inputs: Sequence[Input], sizes: Mapping[Place, 
             flags += [shape_flag(str(name), ["SIZE"]) for name in missing if name not in totals]
     if flags:
         generates = {"input_ids", "past_key_values.0.key"} <= {each.name for each in inputs}
-        other = "generate with --new-tokens 64, or " * generates
+        other = "generate with orch submit --new-tokens 64, or " * generates
         raise InputError(
             f"{quoted(model)} has dynamic dimensions; {other}add, with a number for each SIZE: "
             + " ".join(dict.fromkeys(flags))

@@ -135,10 +135,11 @@ def _reads_floats(spec: Spec) -> bool:
 def _resident(spec: Spec, window: Window, params: Params) -> int:
     """Left alone, the compiler saves registers by loading tap after tap.
 
-    Only long runs of short windows gain by that, and only on halves and bytes.
+    Only long runs of short windows gain by that. Floats gain later, once a bound would make them spill.
     """
-    taps, long = math.prod(window.size), params.pixels * params.lanes >= 16
-    if taps > _MAX_UNROLLED or (taps <= _FEW_TAPS and long and not _reads_floats(spec)):
+    taps = math.prod(window.size)
+    long = params.pixels * params.lanes >= 16 and (params.pixels > 4 or not _reads_floats(spec))
+    if taps > _MAX_UNROLLED or (taps <= _FEW_TAPS and long):
         return 0
     return (384 if params.lanes > 2 else 512) // params.threads
 

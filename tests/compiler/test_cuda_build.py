@@ -3,7 +3,9 @@
 import itertools
 import struct
 import sys
+import tempfile
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,14 +13,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orch_worker.hardware import nvrtc
+from orch_worker.host import locks
 from orch_worker.host.cache import Cache
 from orchestrator import models
 from orchestrator.compiler.build import build, planned, read
 from orchestrator.compiler.graph.access import Access
 from orchestrator.compiler.graph.specs import Attention, Spec
+from orchestrator.compiler.records import Tuning
 from orchestrator.compiler.schedules.cuda import BACKEND, lowering, tiling
 from orchestrator.compiler.schedules.cuda.kernel import Program
 from orchestrator.compiler.schedules.cuda.machine import MAX_THREADS, PORTABLE_SHARED, Machine
+from orchestrator.compiler.search import extract_tasks
+from orchestrator.compiler.search.compile import compile_all
+from orchestrator.compiler.search.values import CompileSetup
 from orchestrator.compiler.target.targets import from_config, known
 from orchestrator.errors import BuildError
 from tests.compiler.cases import Cases, rules
@@ -113,6 +120,22 @@ def test_kernels_overlap_unless_tiled_products_would_crowd(rows, precision, over
     ptx = out.read_bytes()
     assert ptx.count(b"griddepcontrol.wait") >= len(rows)
     assert (b"griddepcontrol.launch_dependents" in ptx) == overlaps
+
+
+@pytest.mark.parametrize(("precision", "rows", "overlap"), [("fp32", 1, 0), ("fp16", 256, 1)])
+def test_a_tunes_candidates_overlap_alike_whatever_shares_their_library(
+    precision, rows, overlap, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(nvrtc, "version", lambda: None)
+    monkeypatch.setattr(locks, "occupy_one_core", lambda: None)
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    c, link, setup = Cases(), Mock(), CompileSetup(known("h100"), precision, 1, tmp_path)
+    c.expect(c.op("MatMul", c.input(rows, 256), c.weights(256, 256)))
+    (space,) = extract_tasks.run(link, c.save(tmp_path / "model.onnx"), setup.target, precision, Tuning())
+    rivals = [choice for choices in space.by_rule for choice in (choices[0], choices[-1])]
+    for choices in [rivals, *([each] for each in rivals)]:
+        library = compile_all(link, setup, space.subject, choices)[0].library.path.read_bytes()
+        assert b"#define OVERLAP %d" % overlap in library
 
 
 def test_without_nvrtc_the_artifact_holds_source_that_needs_no_header(built, monkeypatch):

@@ -24,8 +24,13 @@ from orchestrator.values import Target
 _CODE_BYTES = 8 << 20  # room on disk for what is not weights
 
 
-def write_library(module: Any, target: Target, out: Path, stock: bool = False) -> None:
-    """Compile and link a module whose Relax passes have all run."""
+def write_library(
+    module: Any, target: Target, out: Path, stock: bool = False, overlap: bool | None = None
+) -> None:
+    """Compile and link a module whose Relax passes have all run.
+
+    `overlap` says whether CUDA kernels may start beside the one before. By default the kernels decide.
+    """
     resolved = resolve(target)
     triple, on_gpu = triple_of(resolved), resolved.kind.name == "cuda"
     # With no function to compile, TVM exports C source, which a linker cannot take.
@@ -38,7 +43,8 @@ def write_library(module: Any, target: Target, out: Path, stock: bool = False) -
         executable = relax.build(module, resolved, relax_pipeline=None, tir_pipeline=pipeline)
     packer = None
     if on_gpu:
-        packer = embed.packer(module, json.loads(target.spec).get("arch") or resolved.attrs["arch"], triple)
+        arch = json.loads(target.spec).get("arch") or resolved.attrs["arch"]
+        packer = embed.packer(module, arch, triple, overlap)
 
     def join(objects: Sequence[str], library: Path) -> None:
         if system_of(triple) == "Android":

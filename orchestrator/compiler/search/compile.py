@@ -34,7 +34,8 @@ def compile_all(
     functions = {f"trial{number}": _function(setup, subject, choice) for number, choice in enumerate(choices)}
     module = tvm.IRModule({name: each.with_attr("global_symbol", name) for name, each in functions.items()})
     path = _new_file(setup)
-    write_library(module, setup.target, path)
+    # Rivals must launch alike, whatever shares their library. They do as most models of this precision.
+    write_library(module, setup.target, path, overlap=setup.precision != "fp32")
     library, weights = Blob.of(path), len(subject.spec.inputs) if subject.spec and subject.weights else None
     return [Compiled(library, name, candidates.buffers(f) or (), weights) for name, f in functions.items()]
 

@@ -44,14 +44,15 @@ def source_only() -> Iterator[None]:
         os.environ.update({} if before is None else {name: before})
 
 
-def source(programs: Collection[Program]) -> str:
+def source(programs: Collection[Program], overlap: bool | None = None) -> str:
+    overlap = _overlaps(programs) if overlap is None else overlap
     headers = dict.fromkeys(["common.cuh", *(name for program in programs for name in program.headers)])
-    switches = {"BFLOAT": any(program.bfloat for program in programs), "OVERLAP": _overlaps(programs)}
+    switches = {"BFLOAT": any(program.bfloat for program in programs), "OVERLAP": overlap}
     defines = [f"#define {name} {int(on)}" for name, on in switches.items()]
     return "\n".join([*defines, *map(_header, headers), *(program.source for program in programs)])
 
 
-def packer(module: Any, arch: str, triple: str) -> Any:
+def packer(module: Any, arch: str, triple: str, overlap: bool | None) -> Any:
     """A function for `export_library`'s `fpack_imports`. `module` is the IRModule that was built."""
     functions = (
         function for function in module.functions.values() if isinstance(function, tvm.tirx.PrimFunc)
@@ -63,7 +64,7 @@ def packer(module: Any, arch: str, triple: str) -> Any:
 
     def pack(root: Any, _system_lib: bool, _prefix: str, folder: str) -> str:
         packed = np.from_dlpack(tvm.get_global_func("runtime.ModulePackImportsToTensor")(root))
-        chunks = _with_device_code(packed.data, [programs[name] for name in sorted(programs)], arch)
+        chunks = _with_device_code(packed.data, [programs[name] for name in sorted(programs)], arch, overlap)
         path = Path(folder, "modules.o")
         _write_object(path, machine, [_integers(sum(map(len, chunks))), *chunks])
         return str(path)
@@ -75,7 +76,8 @@ def _overlaps(programs: Collection[Program]) -> bool:
     """Whether each kernel lets the next start beside it. That helps those that have work before their wait.
 
     But a tiled product's blocks then crowd onto the first free multiprocessors, which can cost it 40%.
-    The earlier kernel decides, and may be called before many others, so a whole library goes one way.
+    The earlier kernel decides, and may be called before many others, so a whole library goes one way:
+    it overlaps unless its distinct tiled products outnumber such kernels by more than two to one.
     """
     tiled = sum("product.cuh" in program.headers for program in programs)
     return tiled <= 2 * sum(program.prepares for program in programs)
@@ -112,7 +114,9 @@ def _text(content: bytes) -> bytes:
     return _integers(len(content)) + content
 
 
-def _with_device_code(packed: memoryview, programs: Sequence[Program], arch: str) -> list[Chunk]:
+def _with_device_code(
+    packed: memoryview, programs: Sequence[Program], arch: str, overlap: bool | None
+) -> list[Chunk]:
     reader = _Reader(packed[8:])
     starts, children = reader.integers(), reader.integers()
     kinds, chunks = [], list[Chunk]()
@@ -126,7 +130,8 @@ def _with_device_code(packed: memoryview, programs: Sequence[Program], arch: str
         host = kinds.index(_LIBRARY)
         children.insert(starts[host + 1], len(kinds))
         starts = [start + (i > host) for i, start in enumerate([*starts, starts[-1]])]
-        chunks += [_text(b"cuda"), _text(_module(_signatures(programs, arch), source(programs), arch))]
+        ours = _module(_signatures(programs, arch), source(programs, overlap), arch)
+        chunks += [_text(b"cuda"), _text(ours)]
     return [_integers(len(starts), *starts, len(children), *children), *chunks]
 
 

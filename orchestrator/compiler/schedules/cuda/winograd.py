@@ -26,7 +26,7 @@ _FEWEST_CHANNELS = 16
 _MOST_SCRATCH = 2**27  # floats
 _THREADS = 128  # of a transform's block
 _TRANSFORM_WAIT = 4000  # cycles for a transform's launch, and for its loads and stores to arrive
-_EARLY_TRANSFORM_WAIT = 2000  # from sm_90 on, where a launch overlaps the kernel before it
+_EARLY_TRANSFORM_WAIT = 2000  # from sm_90 on, where a launch begins before the last kernel has ended
 _CLEAR_WIN = 0.8  # of the direct kernel's time, since both are estimates
 
 

@@ -2,6 +2,7 @@
 
     ./run python benchmarks/gpu_attention.py [--target "cuda -arch=compute_61"] [--precision fp16]
 
+Run it alone: a peak is the whole card's growth, so it counts whatever else starts there meanwhile.
 Exits 1 if a check fails, or if memory grows by as much as a quarter of the score matrix would take.
 """
 
@@ -59,7 +60,8 @@ def main() -> int:
             return 1
         peaks.append(measured.telemetry["gpu_peak_memory_bytes"] / 2**20)
         scores = 4 * HEADS * tokens**2 / 2**20
-        print(f"{tokens:7}{measured.latency_ms.median:9.3f}{peaks[-1]:10.0f}{scores:12.0f}")
+        warned = (warning.code for warning in run.outcome.warnings)
+        print(f"{tokens:7}{measured.latency_ms.median:9.3f}{peaks[-1]:10.0f}{scores:12.0f}", *warned)
     return int(peaks[-1] - peaks[0] >= scores / 4)
 
 

@@ -68,7 +68,7 @@ def choose(spec: Spec, machine: Machine) -> Tiling | None:
 def space(spec: Spec, machine: Machine) -> list[Tiling]:
     if not (isinstance(conv := spec.core, Conv) and spec.is_tileable_conv):
         return []
-    machine = machine.multiplying(spec.inputs[0].dtype)
+    machine = machine.searching().multiplying(spec.inputs[0].dtype)
     promising = tiles.promising_tiles(*_extents(spec, conv), machine)
     return tiles.variations([_tiling(spec, conv, tile, machine) for tile in promising])
 

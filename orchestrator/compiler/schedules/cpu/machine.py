@@ -10,6 +10,7 @@ from orchestrator.compiler.target.targets import ZEN
 
 MIN_TASKS = 16  # a kernel offers at least this many pieces of work, where its size allows
 SERIAL_BELOW = 8192  # elements; less work than this is not worth waking the threads for
+_XEON_PASS_ROWS = 256  # its cores multiply quickly, and each gets little from the last-level cache
 _TEMPORARIES = {"pmaddwd": 1, "pmaddubsw": 2, "portable": 4}  # registers that a dot product needs for itself
 
 
@@ -22,6 +23,7 @@ class Machine:
     dot: str | None = None  # the one that the kernel in hand uses
     halves: tuple[str, ...] = ("bfloat16", "float16")  # the types that it widens to floats quickly
     spare_adders: bool = False  # it adds vectors of 16 lanes while it multiplies others, as from Zen 4 on
+    pass_rows: int = 0  # the rows that hide a pass over weights beyond its cache, or 0 if a few do
     step_rows: int = 0  # for a language model, the rows of a step's products, whose weights the prompt shares
 
     @classmethod
@@ -34,7 +36,8 @@ class Machine:
         machine = AVX512 if has("avx512f") else AVX2 if has("avx") else BASELINE
         machine = machine if has("f16c") else replace(machine, halves=("bfloat16",))
         is_zen = has("sse4a") or target.attrs.get("model") == ZEN
-        machine = replace(machine, spare_adders=is_zen and has("avx512f"))
+        if has("avx512f"):
+            machine = replace(machine, spare_adders=is_zen, pass_rows=0 if is_zen else _XEON_PASS_ROWS)
         lanes = 16 if has("avx512bw") else 8 if has("avx2") else 4
         vnni = has("avx512vnni") or (has("avxvnni") and lanes == 8)
         halves = ("int16", "pmaddwd" if has("sse2") else "portable", lanes)
@@ -51,6 +54,10 @@ class Machine:
 
     def generating(self, batch: int) -> "Machine":
         return replace(self, step_rows=batch)
+
+    def searching(self) -> "Machine":
+        """As a rule's space sees it. That keeps the blocks that fit the cache, which stored records name."""
+        return replace(self, pass_rows=0)
 
     def multiplying(self, dtype: str) -> "Machine":
         """As the tiles of a product see it, for inputs of this type."""

@@ -30,7 +30,7 @@ def choose(spec: Spec, machine: Machine) -> Tiling | None:
 def space(spec: Spec, machine: Machine) -> list[Tiling]:
     if not isinstance(spec.core, MatMul):
         return []
-    (rows, columns), machine = spec.out.shape[-2:], machine.multiplying(spec.inputs[0].dtype)
+    (rows, columns), machine = spec.out.shape[-2:], machine.searching().multiplying(spec.inputs[0].dtype)
     promising = tiles.promising_tiles(rows, columns, machine)
     if machine.lanes == 16 < columns and columns % 16 and not machine.dot:
         # Half vectors waste less here, and on Zen 4 they take half the time. A target does not tell.

@@ -190,6 +190,8 @@ def choose_tiling(tile: Tile, row_tiles: int, left: int, weights: int, out: int,
     if weights <= machine.cache // 3 and weights < left:
         return Tiling(tile, 1, prefetch=False)
     blocks = ceil_div(left, machine.cache * 2 // 3 if weights > left else machine.cache // 3)
+    if machine.pass_rows and weights > 2 * machine.cache:  # each block fetches them from afar
+        blocks = min(blocks, ceil_div(row_tiles, ceil_div(machine.pass_rows, tile.rows)))
     blocks += blocks % 2 if weights < left + out else 0
     return Tiling(tile, ceil_div(row_tiles, blocks), prefetch=weights >= _PREFETCH_FROM)
 

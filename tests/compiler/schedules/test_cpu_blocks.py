@@ -38,6 +38,11 @@ def test_a_xeon_seldom_passes_over_weights_that_outgrow_its_cache(target, shape,
     assert math.ceil(shape[0] / (tiling.block * tiling.tile.rows)) == passes
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_integers_block_for_the_cache_since_their_target_may_be_a_zens(dtype):
+    assert machine(f"{XEON} -mattr=+avx512vnni").multiplying(dtype).pass_rows == 0
+
+
 def test_a_record_that_blocks_for_the_cache_still_fits_on_a_xeon():
     spec = product(128, 3072, 768)
     assert set(MATMUL.candidates(spec, AVX512)) <= set(MATMUL.candidates(spec, machine(XEON)))

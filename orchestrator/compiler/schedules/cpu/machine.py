@@ -63,9 +63,9 @@ class Machine:
         """As the tiles of a product see it, for inputs of this type."""
         for taken, dot, lanes in self.dots:
             if taken == dtype:
-                return replace(
-                    self, dot=dot, lanes=lanes, registers=self.registers - _TEMPORARIES.get(dot, 0)
-                )
+                registers = self.registers - _TEMPORARIES.get(dot, 0)
+                # An integer target does not tell a Xeon from a Zen.
+                return replace(self, dot=dot, lanes=lanes, registers=registers, pass_rows=0)
         return self
 
 

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from orchestrator.compiler.graph.access import Access
-from orchestrator.compiler.graph.specs import MatMul, Spec
+from orchestrator.compiler.graph.specs import Conv, MatMul, Spec, Window
 from orchestrator.compiler.schedules.cpu import BACKEND
 from orchestrator.compiler.schedules.cpu.machine import AVX512, Machine
 from orchestrator.compiler.target.resolve import resolve
@@ -14,6 +14,7 @@ from tests.compiler.cases import Cases, can_run, rules
 
 XEON = "llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v4"
 (MATMUL,) = (rule for rule in BACKEND.rules if rule.name == "matmul")
+(CONV,) = (rule for rule in BACKEND.rules if rule.name == "conv")
 
 
 def product(rows, depth, columns):
@@ -46,6 +47,15 @@ def test_integers_block_for_the_cache_since_their_target_may_be_a_zens(dtype):
 def test_a_record_that_blocks_for_the_cache_still_fits_on_a_xeon():
     spec = product(128, 3072, 768)
     assert set(MATMUL.candidates(spec, AVX512)) <= set(MATMUL.candidates(spec, machine(XEON)))
+
+
+def test_a_transposed_convolution_prefetches_only_if_a_tune_says_so():
+    window = Window((2, 2), (2, 2), (1, 1), (0, 0), (0, 0))
+    small, large = Access.dense((1, 256, 32, 32)), Access.dense((1, 256, 64, 64))
+    down, up = Spec(Conv(window, 1), (large,), small), Spec(Conv(window, 1, transposed=True), (small,), large)
+    assert CONV.choose(down, AVX512).prefetch
+    assert not CONV.choose(up, AVX512).prefetch
+    assert {tiling.prefetch for tiling in CONV.candidates(up, AVX512)} == {False, True}
 
 
 @can_run("avx512f", "avx512vl", "avx512bw")

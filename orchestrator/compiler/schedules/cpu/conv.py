@@ -7,7 +7,7 @@ row, since the next one uses other weights.
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.compiler.graph.access import Access
 from orchestrator.compiler.graph.ir import Array
@@ -91,7 +91,9 @@ def _tiling(spec: Spec, conv: Conv, tile: Tile, machine: Machine) -> tuple[Tilin
     weights = spec.out.shape[1] // conv.groups * math.prod(conv.window.size) * image[1] // conv.groups
     left, weights = math.prod(image) // conv.groups // spec.per_word, weights // spec.per_word
     out = spec.out.size // conv.groups // spec.per_word
-    return tiles.choose_tiling(tile, row_tiles, left, weights, out, machine), row_tiles
+    tiling = tiles.choose_tiling(tile, row_tiles, left, weights, out, machine)
+    # A transposed convolution's tile visits only some taps, so it would fetch the next panel in scraps.
+    return replace(tiling, prefetch=tiling.prefetch and not conv.transposed), row_tiles
 
 
 def pack(spec: Spec, tiling: Tiling, weights: Array) -> Array:
